@@ -1,0 +1,1 @@
+"""Echoless makes two-way sync safe."""
