@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.servers.databases import MariaDB, PostgreSQL
 from tests.servers.kafka import Kafka
 from tests.servers.process import NotInstalled
 
@@ -16,6 +17,20 @@ def brokers():
     else:
         with Kafka() as kafka:
             yield kafka.brokers
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A PostgreSQL server. `new_database()` gives a test a database of its own."""
+    with PostgreSQL() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """A MariaDB server. `new_database()` gives a test a database of its own."""
+    with MariaDB() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

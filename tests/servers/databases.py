@@ -1,0 +1,153 @@
+"""PostgreSQL and MariaDB on loopback, set up for change capture. They trade durability for speed."""
+
+import os
+import pwd
+import secrets
+import signal
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.exc import OperationalError
+
+from tests.servers.process import HOST, Process, free_port, program, run
+
+
+@dataclass
+class Database:
+    """One database of a running server, and a user with every right."""
+
+    driver: str
+    host: str
+    port: int
+    user: str
+    password: str
+    name: str
+
+    @property
+    def url(self):
+        """The SQLAlchemy URL."""
+        return f"{self.driver}://{self.user}:{self.password}@{self.host}:{self.port}/{self.name}"
+
+    def execute(self, statement, **parameters):
+        """Run and commit one statement on a connection of its own. Return its rows, if it has any."""
+        with create_engine(self.url, poolclass=NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+            result = connection.execute(text(statement), parameters)
+            return result.all() if result.returns_rows else None
+
+
+class _Server(Database):
+    """A server that runs for the length of a `with` block. It is also its own first database."""
+
+    def __init__(self, driver, name):
+        super().__init__(driver, HOST, free_port(), "echoless", secrets.token_hex(12), name)
+        self._first = Database(**vars(self))
+        self._process = None
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="echoless-sql-")))
+            stack.callback(self.kill)
+            self._initialise()
+            self.start()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def new_database(self):
+        """A fresh, empty database on this server."""
+        name = f"test_{secrets.token_hex(6)}"
+        self.execute(f"CREATE DATABASE {name}")
+        return replace(self._first, name=name)
+
+    def start(self):
+        """Start with the same data and port, and wait until queries are answered."""
+        self._process = self._spawn()
+        self._process.wait_until(self._answers)
+
+    def kill(self):
+        """End the server as a crash would."""
+        if self._process:
+            self._process.kill()
+
+    def _answers(self):
+        try:
+            return self.execute("SELECT 1")
+        except OperationalError:
+            return False
+
+
+class PostgreSQL(_Server):
+    def __init__(self):
+        super().__init__("postgresql+psycopg", "postgres")
+
+    def _initialise(self):
+        versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+        initdb = program("initdb", "PostgreSQL (Debian: apt-get install postgresql)", also_in=versions)
+        self._postgres = Path(initdb).resolve().with_name("postgres")
+        self._account = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        (self.folder / "password").write_text(self.password)
+        (self.folder / "password").chmod(0o644)
+        options = [f"--username={self.user}", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8"]
+        run(initdb, *options, "--no-locale", "--no-sync", "data", cwd=self.folder, **self._account)
+
+    def _spawn(self):
+        settings = {
+            "listen_addresses": self.host,
+            "port": self.port,
+            "unix_socket_directories": "",
+            "fsync": "off",
+            "timezone": "UTC",
+            "wal_level": "logical",
+            "max_replication_slots": 50,
+            "max_wal_senders": 50,
+        }
+        command = [self._postgres, "-D", "data", *(f"--{key}={value}" for key, value in settings.items())]
+        # SIGQUIT is as abrupt as SIGKILL, but ends the backends too and frees the shared memory.
+        return Process(command, self.folder / "server.log", ends_with=signal.SIGQUIT, **self._account)
+
+
+class MariaDB(_Server):
+    def __init__(self):
+        super().__init__("mysql+pymysql", "echoless")
+
+    def _initialise(self):
+        install = "MariaDB (Debian: apt-get install mariadb-server)"
+        self._mariadbd = program("mariadbd", install, also_in=["/usr/sbin"])
+        self._options = [
+            "--no-defaults",
+            f"--datadir={self.folder / 'data'}",
+            f"--tmpdir={self.folder}",
+            "--innodb-log-file-size=16M",
+            "--innodb-flush-log-at-trx-commit=0",
+            "--skip-name-resolve",
+            *(["--user=root"] if os.geteuid() == 0 else []),
+        ]
+        run(program("mariadb-install-db", install), *self._options, "--skip-test-db")
+        (self.folder / "start.sql").write_text(
+            f"CREATE DATABASE IF NOT EXISTS {self.name};\n"
+            f"GRANT ALL ON *.* TO {self.user}@'{self.host}' IDENTIFIED BY '{self.password}' WITH GRANT OPTION;\n"
+        )
+
+    def _spawn(self):
+        settings = {
+            "bind-address": self.host,
+            "port": self.port,
+            "socket": "socket",
+            "init-file": self.folder / "start.sql",
+            "character-set-server": "utf8mb4",
+            "default-time-zone": "+00:00",
+            "server-id": 1,
+            "log-bin": "binlog",
+            "binlog-format": "ROW",
+        }
+        command = [self._mariadbd, *self._options, *(f"--{key}={value}" for key, value in settings.items())]
+        return Process(command, self.folder / "server.log")
