@@ -1,0 +1,44 @@
+# Every target sets up what it needs in .venv. See docs/development.md.
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: help demo test kafka lint constraints
+
+help:
+	@echo "make demo         sync two simulated systems, naively and then through Echoless"
+	@echo "make test         run the tests (ARGS='-k name' is passed to pytest)"
+	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
+	@echo "make lint         check style, types and the direction of imports"
+	@echo "make constraints  pin the versions now in .venv"
+
+demo: .venv/.installed
+	$(BIN)/echoless demo $(ARGS)
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+kafka: | $(BIN)/pip
+	$(BIN)/python -m tests.servers.kafka $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints:
+	$(BIN)/python -m pip freeze --exclude-editable > .venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.installed

@@ -1,0 +1,57 @@
+# A local trial: one Kafka broker, two workers and the demo's two simulated systems.
+name: echoless
+
+x-echoless: &echoless
+  build: .
+  init: true
+  depends_on:
+    kafka: {condition: service_healthy}
+
+x-worker: &worker
+  <<: *echoless
+  command: run topology/demo.yaml --brokers kafka:19092 --state-dir /state
+  restart: on-failure
+  stop_grace_period: 60s
+
+services:
+  kafka:
+    image: apache/kafka:4.4.0
+    ports: ["127.0.0.1:9092:9092"]  # Kafka has no authentication here, so only this machine may reach it
+    volumes: ["kafka:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LISTENERS: HOST://:9092,INTERNAL://:19092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INTERNAL://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INTERNAL
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --list
+      interval: 10s
+      timeout: 20s
+      retries: 12
+
+  worker-1:
+    <<: *worker
+    volumes: ["worker-1:/state"]
+
+  worker-2:
+    <<: *worker
+    volumes: ["worker-2:/state"]
+
+  systems:
+    <<: *echoless
+    command: demo --brokers kafka:19092 --systems-only
+
+volumes:
+  kafka:
+  worker-1:
+  worker-2:
