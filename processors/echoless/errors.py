@@ -1,0 +1,13 @@
+"""The base of every error that is the user's to fix."""
+
+
+class EcholessError(Exception):
+    """A failure whose message says it all. The command line prints it, with no traceback, and exits with `exit_code`."""
+
+    exit_code = 1
+
+
+class UsageError(EcholessError):
+    """A command was given something it cannot work on."""
+
+    exit_code = 2

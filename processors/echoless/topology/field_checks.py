@@ -1,0 +1,82 @@
+"""Mistakes within one field: options that do not suit its type, and code tables that do not add up."""
+
+from collections.abc import Hashable
+
+from echoless.topology.forms import code_key, type_key
+from echoless.topology.mistakes import Report, Where
+from echoless.topology.model import FieldSettings, Stored
+from echoless.topology.values import BadValue, is_blank
+
+_SUITS = {
+    "ignore_case": ("text", "email", "set"),
+    "region": ("phone",),
+    "max_length": ("text", "email", "phone"),
+    "scale": ("decimal",),
+    "timezone": ("datetime",),
+    "time_precision": ("datetime",),
+    "values": ("text", "integer", "decimal", "boolean"),
+}
+_NEEDS = {"rounding": "scale", "back": "values"}
+
+
+def check_field(at: Where, field: FieldSettings, report: Report) -> None:
+    if not report.intact((*at, "type")):
+        return
+    _suits(at, field, field, report)
+    for system, stored in field.stored.items():
+        where = (*at, "stored", system)
+        _suits(where, stored, field, report)
+        if not report.intact(where):
+            continue
+        for option, needed in _NEEDS.items():
+            if option in stored.model_fields_set and getattr(stored, needed) in (None, {}):
+                report.add((*where, option), f"has no effect without `{needed}`; add that, or remove this", key=True)
+        if stored.values and field.type in _SUITS["values"]:
+            for option in ("max_length", "scale"):
+                if getattr(stored, option) is not None:
+                    report.add((*where, option), "has no effect on the codes in `values`; remove it", key=True)
+            _codes(where, field, stored, report)
+
+
+def _suits(at: Where, block: FieldSettings | Stored, field: FieldSettings, report: Report) -> None:
+    for option, types in _SUITS.items():
+        if option in block.model_fields_set and field.type not in types:
+            report.add((*at, option), f"is only for {', '.join(types)} fields; remove it or change `type`", key=True)
+
+
+def _codes(at: Where, field: FieldSettings, stored: Stored, report: Report) -> None:
+    our_key, their_key = type_key(field), code_key(field)
+
+    def ours(where: Where, value: object, *, key: bool) -> Hashable:
+        try:
+            if not is_blank(value):
+                return our_key(str(value).lower() if isinstance(value, bool) else value)
+            report.add(where, "an empty value has no code; use `empty` for the system's filler", key=key)
+        except BadValue as error:
+            report.add(where, f"{error}, since our values have the field's type", key=key)
+        return None
+
+    sharers: dict[Hashable, dict[Hashable, str]] = {}
+    seen: dict[Hashable, str] = {}
+    for name, code in stored.values.items():
+        where = (*at, "values", name)
+        if (value := ours(where, name, key=True)) is not None:
+            if seen.setdefault(value, name) != name:
+                report.add(where, f"is the same value as '{seen[value]}'; keep one", key=True)
+            sharers.setdefault(their_key(code), {})[value] = name
+    chosen = set()
+    for code, name in stored.back.items():
+        where = (*at, "back", code)
+        chosen.add(their_key(code))
+        value = ours(where, name, key=False)
+        if their_key(code) not in sharers:
+            report.add(where, "is not a code in `values`; `back` goes from their code to our value", key=True)
+        elif value is not None and value not in (allowed := sharers[their_key(code)]):
+            report.add(where, f"expected a value that has this code: {', '.join(allowed.values())}")
+    for shared, names in sharers.items():
+        if len(names) > 1 and shared not in chosen:
+            first, second, *_ = names.values()
+            problem = f"shares its code with '{first}'; say which one comes back, with `back: {{CODE: {first}}}`"
+            report.add((*at, "values", second), problem)
+    if stored.empty is not None and their_key(stored.empty) in sharers:
+        report.add((*at, "empty"), "is also a code in `values`; one code cannot mean a value and no value")

@@ -1,0 +1,170 @@
+"""How one system keeps one field: comparing its values, and converting them to and from our neutral spelling."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from decimal import Context, Decimal
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from echoless.topology import times, values
+from echoless.topology.model import FieldSettings, Stored
+from echoless.topology.values import BadValue, Key, is_blank
+
+Convert = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """One field in one system. Values are JSON values whose non-integers are `Decimal`.
+
+    - `key(raw)` is equal for equal values in this system's spelling, and None for an empty one. It never truncates or
+      rounds, and raises `BadValue` for a value that does not fit.
+    - `read(raw)` gives the neutral value of anything that `key` accepts.
+    - `write(value)` gives a neutral value as this system would keep it, or raises `BadValue` if it cannot.
+    - `exact` says that two valid raw values which are `==` are the same value, so their keys are not needed.
+    """
+
+    path: str
+    steps: tuple[str, ...]
+    key: Key
+    read: Convert
+    write: Convert
+    exact: bool
+
+
+def split_path(path: str) -> tuple[str, ...]:
+    r"""The keys that a path walks through: `a.b` is nested, and `a\.b` is one key with a dot in it."""
+    return tuple(step.replace("\\.", ".") for step in re.split(r"(?<!\\)\.", path))
+
+
+def type_key(field: FieldSettings) -> Key:
+    """The comparison key of the field's neutral values that are not empty."""
+    text = values.caseless_text if field.ignore_case else values.text
+    keys: dict[str, Key] = {
+        "text": text,
+        "email": values.caseless_text,
+        "phone": partial(values.phone, region=field.region),
+        "integer": values.integer,
+        "decimal": values.number,
+        "boolean": values.boolean,
+        "date": times.day,
+        "datetime": times.Times(None, None).key,
+        "set": partial(values.members, text_key=text),
+        "json": values.structure,
+    }
+    return keys[field.type]
+
+
+def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
+    """The form of a field whose settings have passed the checks."""
+    key: Key = type_key(field)
+    read: Convert = _same
+    write: Convert = _same
+    blank = None
+    if stored.values:
+        key, read, write, blank = _coded(field, stored)
+    elif field.type == "datetime":
+        kept = times.Times(ZoneInfo(stored.timezone) if stored.timezone else None, stored.time_precision)
+        key, read, write = kept.key, kept.read, kept.write
+    elif stored.max_length is not None:
+        write = partial(_truncate, stored.max_length)
+    elif stored.scale is not None:
+        context = Context(prec=3 * values.MAX_DIGITS, rounding=f"ROUND_{stored.rounding.upper()}")
+        write = partial(_round, Decimal((0, (1,), -stored.scale)), context)
+
+    filler = stored.empty
+    is_empty = is_blank if is_blank(filler) else _filler_test(filler, key)
+    is_set = field.type == "set"
+
+    def key_of(raw: Any) -> Hashable:
+        return None if is_empty(raw) else key(raw)
+
+    def read_of(raw: Any) -> Any:
+        if is_empty(raw):
+            return raw if blank is None and filler is None else blank
+        return read(raw)
+
+    def write_of(value: Any) -> Any:
+        if is_blank(value) or (is_set and value == []):
+            return value if filler is None else filler
+        return write(value)
+
+    steps = split_path(stored.path or name)
+    plain = filler is None and read is _same
+    return Form(
+        path=".".join(steps),
+        steps=steps,
+        key=key_of,
+        read=_same if plain else read_of,
+        write=_same if plain and write is _same else write_of,
+        exact=field.type not in ("json", "set") and not any(isinstance(c, bool) for c in stored.values.values()),
+    )
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _filler_test(filler: Any, key: Key) -> Callable[[Any], bool]:
+    """A filler that fits the type matches in any spelling; one that does not, such as 0000-00-00, matches as text."""
+    try:
+        wanted = key(filler)
+    except BadValue:
+        key = values.code
+        wanted = key(filler)
+
+    def is_empty(raw: Any) -> bool:
+        try:
+            return is_blank(raw) or key(raw) == wanted
+        except BadValue:
+            return False
+
+    return is_empty
+
+
+def _truncate(length: int, value: Any) -> Any:
+    text = values.text(value)
+    if len(text) <= length and not (isinstance(value, str) and len(value) > length):
+        return value
+    return text[:length].rstrip()
+
+
+def _round(unit: Decimal, context: Context, value: Any) -> Any:
+    number = values.number(value)
+    rounded = context.quantize(number, unit)
+    if rounded == number:
+        return value
+    if not rounded:
+        rounded = rounded.copy_abs()
+    if isinstance(value, str):
+        return format(rounded, "f")
+    return int(rounded) if unit == 1 else rounded
+
+
+def code_key(field: FieldSettings) -> Key:
+    """The comparison key of the codes in one of the field's `values` tables."""
+    return (lambda raw: values.code(raw).casefold()) if field.ignore_case else values.code
+
+
+def _coded(field: FieldSettings, stored: Stored) -> tuple[Key, Convert, Convert, Any]:
+    """Key, read and write through a `values` table, and the value that a blank code stands for, if any."""
+    our_key, their_key = type_key(field), code_key(field)
+    # A YAML key is text, so give it the field's type.
+    typed = our_key if field.type in ("integer", "decimal", "boolean") else values.code
+    codes = {our_key(ours): code for ours, code in stored.values.items()}
+    back = {their_key(code): typed(ours) for ours, code in stored.values.items()}
+    back |= {their_key(code): typed(ours) for code, ours in stored.back.items()}
+
+    def key(raw: Any) -> Hashable:
+        if isinstance(raw, list | dict) or (code := their_key(raw)) not in back:
+            raise BadValue("expected one of the codes in this system's `values`")
+        return code
+
+    def write(value: Any) -> Any:
+        if (code := codes.get(our_key(value))) is None:
+            raise BadValue("expected a value that has a code in this system's `values`")
+        return code
+
+    return key, lambda raw: back[key(raw)], write, back.get("")

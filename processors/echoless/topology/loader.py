@@ -1,0 +1,41 @@
+"""The one way in: read, fit, check and resolve."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from echoless.topology import document
+from echoless.topology.checks import check
+from echoless.topology.mistakes import Report
+from echoless.topology.plan import Plan
+from echoless.topology.resolve import resolve
+from echoless.topology.shape import fit
+
+
+def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Plan:
+    """The plan of a topology file, or of the same data as a dict. Raises `TopologyError` with every mistake in it."""
+    if isinstance(source, Mapping):
+        report = Report("<topology>")
+        return _plan(document.from_data(source, report), report)
+    name = os.fspath(source)
+    try:
+        with open(name, "rb") as file:
+            content = file.read(document.MAX_BYTES + 1)
+    except OSError as error:
+        report = Report(name)
+        report.add((), f"cannot be read: {error.strerror}")
+        raise report.error() from None
+    return loads(content, name)
+
+
+def loads(content: bytes, name: str) -> Plan:
+    """Like `load`, for a file already read. Mistakes are reported under `name`."""
+    report = Report(name)
+    return _plan(document.from_yaml(content, report), report)
+
+
+def _plan(data: Any, report: Report) -> Plan:
+    file = fit(data, report)
+    check(file, report)
+    report.raise_any()
+    return resolve(file)

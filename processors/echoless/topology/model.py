@@ -1,0 +1,231 @@
+"""The topology file as it is written. Its JSON Schema is generated from these models."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
+
+from echoless.topology import scalars as s
+
+FieldType = Literal["text", "email", "phone", "integer", "decimal", "boolean", "date", "datetime", "set", "json"]
+Format = Literal["echoless", "debezium", "cloudevents", "json"]
+Confirm = Literal["echo", "receipt", "none"]
+Kind = Literal["record", "action"]
+Stale = Literal["ignore", "review", "reconcile"]
+
+
+class Block(BaseModel):
+    """A mapping in the file. Unknown keys are mistakes."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class Limits(Block):
+    """When breakers stop or alert. Each limit can be `off`."""
+
+    record_per_minute: s.Count | None = None
+    """Stop a record at this many passed changes in a minute. Default 100."""
+    record_per_day_alert: s.Count | None = None
+    """Alert at this many passed changes of one record in a day. Default 200."""
+    chain_hops: s.Count | None = None
+    """Stop a record whose edits have followed our writes this many times in a row. Default 20."""
+    chain_window: s.Window | None = None
+    """An edit this soon after the echo of our write extends its chain. Default 60s."""
+    slow_chain_per_day: s.Count | None = None
+    """Stop a record at this many hops in a day, however late each edit comes. Default 50."""
+    flips_alert: s.Count | None = None
+    """Alert when a field has flipped between two values this many times. Default 6."""
+    deletes_per_minute: s.Count | None = None
+    """Stop a flow at this many deletes in a minute. Default 100."""
+    writes_per_minute_alert: s.Count | None = None
+    """Alert at this many writes of one flow in a minute. Default 6000."""
+    writes_per_minute: s.Count | None = None
+    """Stop a flow at this many writes in a minute. Default off."""
+    create_loop_per_minute_alert: s.Count | None = None
+    """Alert at this many creates in a minute that follow our own creates. Default 30."""
+    create_loop_per_minute: s.Count | None = None
+    """Stop a flow at this many creates in a minute that follow our own creates. Default off."""
+    invalid_share_alert: s.Share | None = None
+    """Alert when this share of a flow's events is invalid. Default 0.1."""
+    invalid_share: s.Share | None = None
+    """Stop a flow when this share of its events is invalid. Default off."""
+
+
+def _limits(value: Any) -> Any:
+    # With the window off, every edit would extend a chain for whoever turns `chain_hops` back on further down.
+    return {name: "off" for name in Limits.model_fields if name != "chain_window"} if s.is_off(value) else value
+
+
+class DeadLetter(Block):
+    """What goes to the dead-letter topic besides cases."""
+
+    also: tuple[Literal["echo", "duplicate", "unchanged", "stale"], ...] | None = None
+    """Routine outcomes that get a dead letter too. Default none."""
+
+
+class RuleSettings(Block):
+    """Windows and limits. The narrowest setting wins: topology, system, entity, then the entity in one system."""
+
+    dedup_window: s.Duration | None = None
+    """How long an event's ID is remembered. Default 7d."""
+    confirm_within: s.Duration | None = None
+    """How long a write may stay pending before it is a case. Default 15m."""
+    tombstone_window: s.Duration | None = None
+    """How long a deleted record is remembered. Default 30d."""
+    case_deadline: s.Duration | None = None
+    """How long a case may stay open before it is overdue. Default 24h."""
+    keep_closed_cases: s.Duration | None = None
+    """How long a closed case is kept. Default 7d."""
+    assignee: str | None = None
+    """Whom new cases are assigned to."""
+    stale: Stale | None = None
+    """What to do with an event older than one already seen. Default ignore."""
+    dead_letter: DeadLetter = Field(default_factory=DeadLetter)
+    """What goes to the dead-letter topic besides cases."""
+    limits: Annotated[Limits, BeforeValidator(_limits, json_schema_input_type=Limits | Literal["off"])] = Field(
+        default_factory=Limits
+    )
+    """When breakers stop or alert, or `off` for none of them."""
+
+
+class SystemSettings(RuleSettings):
+    """A system's topics and habits. An entity may override any of them for itself."""
+
+    changes: s.Topic | None = None
+    """The topic on which the system reports changes. Without one it is write-only."""
+    writes: s.Topic | None = None
+    """The topic on which the system takes writes. Without one it is read-only."""
+    format: Format = "echoless"
+    """The shape of the messages on the changes topic."""
+    key: s.Paths = ()
+    """The path, or paths, of a record's ID in formats that carry plain rows."""
+    confirm: Confirm | None = None
+    """What settles a write. Default: receipt for actions, echo with a changes topic, otherwise none."""
+    after: str | None = None
+    """For actions: write to this system only once the named one has applied the action."""
+    url: s.Link | None = None
+    """A link to a record in the system's own application, with {key} for its ID."""
+
+
+class Prefer(Block):
+    """The higher-ranked system wins a conflict."""
+
+    prefer: Annotated[s.Names, Field(min_length=1)]
+    """Systems, best first."""
+
+
+def _conflict(value: Any, handler: Any) -> Any:
+    if isinstance(value, dict):
+        return Prefer.model_validate(value)
+    if value not in ("review", "keep_first"):
+        raise ValueError("expected review, keep_first or {prefer: [first, second]}")
+    return handler(value)
+
+
+Conflict = Annotated[Prefer | Literal["review", "keep_first"], WrapValidator(_conflict)]
+
+
+class Stored(Block):
+    """How one system keeps a field."""
+
+    path: s.Path | None = None
+    """Where the field is in the system's data. Dots nest; a backslash before one makes it part of the key."""
+    max_length: s.Positive | None = None
+    """The system keeps only this many characters."""
+    scale: Annotated[s.Whole, Field(ge=0, le=100)] | None = None
+    """The system keeps only this many decimal places."""
+    rounding: Literal["half_up", "half_even", "half_down", "up", "down", "ceiling", "floor"] = "half_up"
+    """How the system rounds to its scale."""
+    timezone: s.Zone | None = None
+    """The IANA zone of the system's zoneless times. Without one they are invalid."""
+    time_precision: Literal["day", "minute", "second", "millisecond"] | None = None
+    """The system drops anything finer than this."""
+    values: dict[str, s.Scalar] = {}
+    """The system's code for each of our values."""
+    back: dict[str, s.Scalar] = {}
+    """Our value for a code that several values share."""
+    empty: s.Scalar | None = None
+    """What the system keeps in place of no value."""
+
+
+class FieldSettings(Block):
+    """A field that is kept in sync."""
+
+    type: FieldType
+    """Decides when two values are equal."""
+    owner: Annotated[s.Names, Field(min_length=1)] | None = None
+    """The system, or systems, that may edit the field. Default: all."""
+    initial_by: s.Names = ()
+    """Other systems that may fill the field when they create the record."""
+    immutable: bool = False
+    """Set at creation, and never changed."""
+    sensitive: bool = False
+    """Marks the field's values as confidential."""
+    conflict: Conflict | None = None
+    """What settles competing edits. Default: the entity's policy."""
+    group: s.Name | None = None
+    """Fields of one group conflict, and are settled, as one."""
+    systems: Annotated[s.Names, Field(min_length=1)] | None = None
+    """The systems in which the field lives. Default: all of the entity's."""
+    ignore_case: bool = False
+    """For text and sets: letter case does not count."""
+    region: s.Region | None = None
+    """For phones: the country of numbers that name none."""
+    stored: dict[str, Stored] = {}
+    """How each system keeps the field, where that differs from the plain value."""
+
+
+def _override(value: Any) -> Any:
+    return None if s.is_off(value) else {} if value is None or value is True else value
+
+
+Override = Annotated[
+    SystemSettings | None, BeforeValidator(_override, json_schema_input_type=SystemSettings | bool | None)
+]
+
+
+class EntitySettings(RuleSettings):
+    """A kind of record."""
+
+    kind: Kind = "record"
+    """A record is kept equal everywhere; an action is a request that is carried out once."""
+    create_by: s.Names | None = None
+    """The systems that may create a record. Default: all."""
+    delete_by: s.Names = ()
+    """The systems that may delete a record. Default: none, so a delete waits in a case."""
+    conflict: Conflict = "review"
+    """The default for its fields, and what settles a delete that crosses an edit."""
+    systems: dict[str, Override] = {}
+    """This entity's own settings in a system, or `false` to leave that system out."""
+    fields: dict[s.FieldName, FieldSettings]
+    """The fields kept in sync. Any others are ignored."""
+
+
+class Alerts(Block):
+    """Where alerts go besides the alerts topic."""
+
+    webhook: s.WebAddress | None = Field(default=None, repr=False)
+    """An address to which each alert is posted."""
+
+
+class TopologyFile(RuleSettings):
+    """Which systems share which records, and who may change what."""
+
+    name: s.Prefix
+    """The prefix of Echoless's own topics and consumer groups."""
+    partitions: Annotated[s.Whole, Field(ge=1, le=10_000)] = 12
+    """How many partitions the inbox has, and so how many workers can share the load."""
+    replication: Annotated[s.Whole, Field(ge=1, le=100)] | None = None
+    """The replication factor of the topics that Echoless creates. Default: the broker's."""
+    alerts: Alerts = Field(default_factory=Alerts)
+    """Where alerts go besides the alerts topic."""
+    systems: dict[s.Name, SystemSettings]
+    """The systems that are kept in sync, by name."""
+    entities: dict[s.Name, EntitySettings]
+    """The kinds of record that they share, by name."""

@@ -1,0 +1,127 @@
+"""A topology with every default and override resolved: what the running code reads."""
+
+from dataclasses import dataclass, fields
+from math import inf
+from typing import Literal, Self
+
+from echoless.topology.forms import Form
+from echoless.topology.model import Confirm, FieldType, Kind, Stale, SystemSettings
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """Windows and limits. Durations are seconds, and a limit that is off is infinite."""
+
+    dedup_window: float = 7 * DAY
+    confirm_within: float = 15 * MINUTE
+    tombstone_window: float = 30 * DAY
+    case_deadline: float = 24 * HOUR
+    keep_closed_cases: float = 7 * DAY
+    assignee: str | None = None
+    stale: Stale = "ignore"
+    also: frozenset[str] = frozenset()
+    record_per_minute: float = 100
+    record_per_day_alert: float = 200
+    chain_hops: float = 20
+    chain_window: float = MINUTE
+    slow_chain_per_day: float = 50
+    flips_alert: float = 6
+    deletes_per_minute: float = 100
+    writes_per_minute_alert: float = 6000
+    writes_per_minute: float = inf
+    create_loop_per_minute_alert: float = 30
+    create_loop_per_minute: float = inf
+    invalid_share_alert: float = 0.1
+    invalid_share: float = inf
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """What settles competing edits. `ranking` is best first, and need not name every system."""
+
+    kind: Literal["prefer", "keep_first", "review"] = "review"
+    ranking: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """One field of an entity. `group` lists the fields that conflict as one, itself included."""
+
+    name: str
+    type: FieldType
+    owners: frozenset[str]
+    initial_by: frozenset[str]
+    immutable: bool
+    sensitive: bool
+    conflict: Policy
+    group: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """An entity in one system. `forms` holds only the fields that live there."""
+
+    entity: str
+    system: str
+    changes: str | None
+    writes: str | None
+    format: str
+    key: tuple[str, ...]
+    confirm: Confirm
+    after: str | None
+    url: str | None
+    forms: dict[str, Form]
+    rules: Rules
+    settings: SystemSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Entity:
+    """A kind of record, with an end for every system in which it lives."""
+
+    name: str
+    kind: Kind
+    fields: dict[str, Field]
+    ends: dict[str, End]
+    create_by: frozenset[str]
+    delete_by: frozenset[str]
+    conflict: Policy
+    rules: Rules
+
+
+@dataclass(frozen=True, slots=True)
+class Topics:
+    """Echoless's own topics."""
+
+    inbox: str
+    changelog: str
+    decisions: str
+    dead_letter: str
+    cases: str
+    alerts: str
+    receipts: str
+    control: str
+    signals: str
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        return cls(*(f"{name}.{field.name.replace('_', '-')}" for field in fields(cls)))
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A whole topology. `sources` gives the ends fed by each changes topic; they share one system and format."""
+
+    name: str
+    partitions: int
+    replication: int | None
+    alert_webhook: str | None
+    systems: tuple[str, ...]
+    entities: dict[str, Entity]
+    topics: Topics
+    sources: dict[str, tuple[End, ...]]
+    rules: Rules

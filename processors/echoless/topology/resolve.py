@@ -1,0 +1,139 @@
+"""From the file's models to a plan: defaults filled in and overrides applied."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from echoless.topology.forms import build_form
+from echoless.topology.model import (
+    Confirm,
+    EntitySettings,
+    FieldSettings,
+    Prefer,
+    RuleSettings,
+    Stored,
+    SystemSettings,
+    TopologyFile,
+)
+from echoless.topology.plan import End, Entity, Field, Plan, Policy, Rules, Topics
+
+
+def resolve(file: TopologyFile) -> Plan:
+    """The plan of a file that has passed the checks."""
+    entities = {name: _entity(file, name, entity) for name, entity in file.entities.items()}
+    sources: dict[str, tuple[End, ...]] = {}
+    for entity in entities.values():
+        for end in entity.ends.values():
+            if end.changes:
+                sources[end.changes] = (*sources.get(end.changes, ()), end)
+    return Plan(
+        name=file.name,
+        partitions=file.partitions,
+        replication=file.replication,
+        alert_webhook=file.alerts.webhook,
+        systems=tuple(file.systems),
+        entities=entities,
+        topics=Topics.of(file.name),
+        sources=sources,
+        rules=_rules(file),
+    )
+
+
+def homes(file: TopologyFile, entity: EntitySettings) -> dict[str, SystemSettings]:
+    """The systems in which an entity lives, each with the entity's overrides applied."""
+    found = {}
+    for system, settings in file.systems.items():
+        if system in entity.systems:
+            if (override := entity.systems[system]) is None:
+                continue
+            settings = _overlay(settings, override)
+        if (settings.changes or settings.writes) and fields_in(entity, system):
+            found[system] = settings
+    return found
+
+
+def fields_in(entity: EntitySettings, system: str) -> dict[str, FieldSettings]:
+    return {name: field for name, field in entity.fields.items() if field.systems is None or system in field.systems}
+
+
+def policy(entity: EntitySettings, field: FieldSettings | None = None) -> Policy:
+    conflict = (field and field.conflict) or entity.conflict
+    return Policy("prefer", conflict.prefer) if isinstance(conflict, Prefer) else Policy(conflict)
+
+
+def _overlay(base: Any, override: BaseModel) -> Any:
+    """`base` with each key that `override` sets, block within block."""
+    update = {}
+    for name in override.model_fields_set:
+        below, above = getattr(base, name), getattr(override, name)
+        both_blocks = isinstance(above, BaseModel) and type(below) is type(above)
+        update[name] = _overlay(below, above) if both_blocks else above
+    return base.model_copy(update=update)
+
+
+def _rules(*levels: RuleSettings | None) -> Rules:
+    """The defaults under each level in turn, widest first."""
+    given: dict[str, Any] = {}
+    for level in filter(None, levels):
+        flat = {**vars(level), **vars(level.limits), **vars(level.dead_letter)}
+        given |= {name: flat[name] for name in Rules.__dataclass_fields__ if flat[name] is not None}
+    return replace(Rules(), **given | {"also": frozenset(given.get("also", ()))})
+
+
+def _confirm(entity: EntitySettings, settings: SystemSettings) -> Confirm:
+    if settings.confirm:
+        return settings.confirm
+    if entity.kind == "action":
+        return "receipt"
+    return "echo" if settings.changes else "none"
+
+
+def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
+    ends = {
+        system: End(
+            entity=name,
+            system=system,
+            changes=settings.changes,
+            writes=settings.writes,
+            format=settings.format,
+            key=settings.key,
+            confirm=_confirm(entity, settings),
+            after=settings.after if entity.kind == "action" else None,
+            url=settings.url,
+            forms={
+                field_name: build_form(field_name, field, field.stored.get(system) or Stored())
+                for field_name, field in fields_in(entity, system).items()
+            },
+            rules=_rules(file, file.systems[system], entity, entity.systems.get(system)),
+            settings=settings,
+        )
+        for system, settings in homes(file, entity).items()
+    }
+    groups: dict[str, list[str]] = {}
+    for field_name, field in entity.fields.items():
+        if field.group:
+            groups.setdefault(field.group, []).append(field_name)
+    fields = {
+        field_name: Field(
+            name=field_name,
+            type=field.type,
+            owners=frozenset(field.owner or ends),
+            initial_by=frozenset(field.initial_by),
+            immutable=field.immutable,
+            sensitive=field.sensitive,
+            conflict=policy(entity, field),
+            group=tuple(groups[field.group]) if field.group else (field_name,),
+        )
+        for field_name, field in entity.fields.items()
+    }
+    return Entity(
+        name=name,
+        kind=entity.kind,
+        fields=fields,
+        ends=ends,
+        create_by=frozenset(ends if entity.create_by is None else entity.create_by),
+        delete_by=frozenset(entity.delete_by),
+        conflict=policy(entity),
+        rules=_rules(file, entity),
+    )
