@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from echoless.topology import document
 from echoless.topology.checks import check
@@ -20,18 +20,17 @@ def load(source: str | os.PathLike[str] | Mapping[str, Any]) -> Plan:
     name = os.fspath(source)
     try:
         with open(name, "rb") as file:
-            content = file.read(document.MAX_BYTES + 1)
+            return load_stream(file, name)
     except OSError as error:
         report = Report(name)
         report.add((), f"cannot be read: {error.strerror}")
         raise report.error() from None
-    return loads(content, name)
 
 
-def loads(content: bytes, name: str) -> Plan:
-    """Like `load`, for a file already read. Mistakes are reported under `name`."""
+def load_stream(file: BinaryIO, name: str) -> Plan:
+    """Like `load`, for an open file. Mistakes are reported under `name`."""
     report = Report(name)
-    return _plan(document.from_yaml(content, report), report)
+    return _plan(document.from_yaml(file.read(document.MAX_BYTES + 1), report), report)
 
 
 def _plan(data: Any, report: Report) -> Plan:

@@ -1,0 +1,3 @@
+from echoless.cli import main
+
+main()

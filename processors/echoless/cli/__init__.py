@@ -1,0 +1,57 @@
+"""The `echoless` command. Each module here holds plain typer functions, and is registered by one line below."""
+
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from echoless.errors import EcholessError
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EcholessError as error:
+            typer.echo(str(error), err=True)
+            raise typer.Exit(error.exit_code) from None
+
+
+# Rich tracebacks can show locals, and ours hold field values and credentials.
+app = typer.Typer(cls=_Commands, name="echoless", no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"echoless {version('echoless')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _echoless(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Two-way sync on Kafka: each real change passes once, and no loop starts."""
+
+
+def register(module: str, *names: str) -> None:
+    """Add the named functions of `echoless.cli.<module>` as commands. A `typer.Typer` becomes a group of them."""
+    for name in names:
+        command = getattr(import_module(f"{__name__}.{module}"), name)
+        spelled = name.rstrip("_").replace("_", "-")
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=spelled)
+        else:
+            app.command(spelled)(command)
+
+
+def main() -> None:
+    app(prog_name="echoless")
+
+
+register("topology", "init", "check")
