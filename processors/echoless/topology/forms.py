@@ -136,6 +136,7 @@ def _round(unit: Decimal, context: Context, value: Any) -> Any:
     rounded = context.quantize(number, unit)
     if rounded == number:
         return value
+    values.number(rounded)  # rounding up can add a digit
     if not rounded:
         rounded = rounded.copy_abs()
     if isinstance(value, str):

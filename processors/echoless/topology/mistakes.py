@@ -61,7 +61,7 @@ class Report:
         """Note a mistake in the value at `where`, or in its key."""
         places = self.keys if key else self.values
         nearest = (places.get(where[:size]) for size in range(len(where), -1, -1))
-        line, column = at or next(filter(None, nearest), None) or self.values.get((), (None, None))
+        line, column = at or next(filter(None, nearest), None) or (None, None)
         path = ".".join(str(step)[:100] for step in where if isinstance(step, str))
         self._found[Mistake(self.file, line, column, path, message)] = None
         if len(self._found) >= MAX_MISTAKES:

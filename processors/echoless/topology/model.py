@@ -63,7 +63,7 @@ def _limits(value: Any) -> Any:
 
 
 class DeadLetter(Block):
-    """What goes to the dead-letter topic besides cases."""
+    """Settings of the dead-letter topic."""
 
     also: tuple[Literal["echo", "duplicate", "unchanged", "stale"], ...] | None = None
     """Routine outcomes that get a dead letter too. Default none."""
@@ -136,9 +136,9 @@ class Stored(Block):
 
     path: s.Path | None = None
     """Where the field is in the system's data. Dots nest; a backslash before one makes it part of the key."""
-    max_length: s.Positive | None = None
+    max_length: Annotated[int, Field(ge=1), s.WHOLE] | None = None
     """The system keeps only this many characters."""
-    scale: Annotated[s.Whole, Field(ge=0, le=100)] | None = None
+    scale: Annotated[int, Field(ge=0, le=100), s.WHOLE] | None = None
     """The system keeps only this many decimal places."""
     rounding: Literal["half_up", "half_even", "half_down", "up", "down", "ceiling", "floor"] = "half_up"
     """How the system rounds to its scale."""
@@ -208,7 +208,7 @@ class EntitySettings(RuleSettings):
 
 
 class Alerts(Block):
-    """Where alerts go besides the alerts topic."""
+    """Settings of alerts."""
 
     webhook: s.WebAddress | None = Field(default=None, repr=False)
     """An address to which each alert is posted."""
@@ -219,9 +219,9 @@ class TopologyFile(RuleSettings):
 
     name: s.Prefix
     """The prefix of Echoless's own topics and consumer groups."""
-    partitions: Annotated[s.Whole, Field(ge=1, le=10_000)] = 12
+    partitions: Annotated[int, Field(ge=1, le=10_000), s.WHOLE] = 12
     """How many partitions the inbox has, and so how many workers can share the load."""
-    replication: Annotated[s.Whole, Field(ge=1, le=100)] | None = None
+    replication: Annotated[int, Field(ge=1, le=100), s.WHOLE] | None = None
     """The replication factor of the topics that Echoless creates. Default: the broker's."""
     alerts: Alerts = Field(default_factory=Alerts)
     """Where alerts go besides the alerts topic."""

@@ -1,6 +1,5 @@
 """From the file's models to a plan: defaults filled in and overrides applied."""
 
-from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -78,7 +77,8 @@ def _rules(*levels: RuleSettings | None) -> Rules:
     for level in filter(None, levels):
         flat = {**vars(level), **vars(level.limits), **vars(level.dead_letter)}
         given |= {name: flat[name] for name in Rules.__dataclass_fields__ if flat[name] is not None}
-    return replace(Rules(), **given | {"also": frozenset(given.get("also", ()))})
+    given["also"] = frozenset(given.get("also", ()))
+    return Rules(**given)
 
 
 def _confirm(entity: EntitySettings, settings: SystemSettings) -> Confirm:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
-import durationpy  # type: ignore[import-untyped]
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+import durationpy
+from pydantic import AfterValidator, BeforeValidator, PlainValidator
 
 from echoless.topology import values
 
@@ -112,8 +112,7 @@ _STEPS = r"(?=.{1,500}$)(?!\.)(?!.*(?<!\\)\.(?:\.|$))[^\x00-\x1f]+"
 Path = Annotated[str, _matching(_STEPS, "a path such as address.city, with a key on each side of every dot")]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 FieldName = Annotated[Path, _matching(r"[^$].*", "a field name that does not start with '$'")]
-Whole = Annotated[int, BeforeValidator(values.integer)]
-Positive = Annotated[Whole, Field(ge=1)]
+WHOLE = BeforeValidator(values.integer)  # pydantic alone would take true for 1
 Duration = Annotated[float, PlainValidator(_duration, json_schema_input_type=str)]
 Window = Annotated[float, PlainValidator(_or_off(_duration), json_schema_input_type=str)]
 Count = Annotated[float, PlainValidator(_or_off(_count), json_schema_input_type=int | str)]
