@@ -114,6 +114,8 @@ MISTAKES = [
     (BASE.replace("entities:", "  wms: {}\nentities:"), "has no topic"),
     (BASE.replace("name: shop\n", ""), "'name' is missing"),
     (BASE.replace("      name", "\tname"), "not tabs"),
+    (BASE.replace("name: shop", "name:\xa0shop"), "line 1 has a no-break space"),
+    (f"```yaml\n{BASE}```", "fence lines"),
     (BASE + "dedup_window: 7", "with its unit"),
     (BASE + "limits: {chain_hops: 0}", "whole number from 1"),
     (BASE + "partitions: true", "expected a number"),

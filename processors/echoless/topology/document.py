@@ -46,8 +46,7 @@ def from_yaml(content: bytes, report: Report) -> Any:
         stream = YAML(typ="safe", pure=True).parse(_BRACED.sub("$\ue000\\1\ue001", text))
         root = _Composer(stream, report).document()
     except MarkedYAMLError as error:
-        tab = "'\\t'" in str(error.problem)
-        hint = "indent with spaces, not tabs" if tab else "check the indentation, and quote text that holds : # { or ["
+        hint = _syntax_hint(text, str(error.problem))
         _stop(report, _position(error.problem_mark), f"not valid YAML ({error.problem}); {hint}")
     except ReaderError as error:
         _stop(report, _end_of(text[: error.position]), "YAML allows no control characters; save the file as UTF-8 text")
@@ -104,6 +103,16 @@ def _expand(text: str, where: Where, report: Report) -> str:
         return match[0]
 
     return _VARIABLE.sub(lookup, text)
+
+
+def _syntax_hint(text: str, problem: str) -> str:
+    if "'\\t'" in problem:
+        return "indent with spaces, not tabs"
+    if "'`'" in problem:
+        return "remove any ``` fence lines, and quote text that starts with `"
+    if (index := text.find("\xa0")) >= 0:
+        return f"line {_end_of(text[:index])[0]} has a no-break space; replace it with a plain one"
+    return "check the indentation, and quote text that holds : # { or ["
 
 
 def _stop(report: Report, at: Position | None, message: str) -> NoReturn:
