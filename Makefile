@@ -3,11 +3,12 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo test kafka lint constraints
+.PHONY: help demo test worlds kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
 	@echo "make test         run the tests (ARGS='-k name' is passed to pytest)"
+	@echo "make worlds       check the promises in 50,000 simulated worlds"
 	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make constraints  pin the versions now in .venv"
@@ -17,6 +18,9 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+worlds: .venv/.installed
+	$(BIN)/python -m benchmarks.worlds $(ARGS)
 
 kafka: | $(BIN)/pip
 	$(BIN)/python -m tests.servers.kafka $(ARGS)

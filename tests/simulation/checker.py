@@ -1,0 +1,190 @@
+"""Judges a world at rest by promises 1 to 4, from what people did and what the systems hold.
+
+Each judge yields its complaints. Whatever a judge lets off is counted in the tally under "excused".
+"""
+
+from collections import Counter
+
+from tests.simulation.columns import EXISTS, VALUES
+
+
+class Checker:
+    def __init__(self, world):
+        self.world = world
+        self.tally = Counter()
+        self._fields = list(world.setting.rules)
+        # Where promise 2 applies to the next round: (key, field) that all systems are known to agree on.
+        self._settled = {(k, name) for k in world.keys if world.starts[k] == "new" for name in [*self._fields, EXISTS]}
+
+    def judge(self, round):
+        """The complaints about one round, as (promise, text)."""
+        judges = [self.no_loop, self.no_needless_write, self.no_swallowed_edit, self.no_silent_drift]
+        complaints = [(judge.__name__, text) for judge in judges for text in judge(round)]
+        self.tally.update(edits=len(round.edits), writes=len(round.writes))
+        self._settled = {
+            (key, name)
+            for key in self.world.keys
+            for name in [*self._fields, EXISTS]
+            if self._agree(key, EXISTS) and self._agree(key, name) and not self._in_open_case(key, name)
+        }
+        return complaints
+
+    def no_loop(self, round):
+        if round.restless:
+            yield "messages never stopped"
+        if round.writes_at_rest:
+            yield "time alone caused a write"
+        # Even a contested edit is written, put back and repaired at most once in each system.
+        if len(round.writes) > 3 * len(round.edits) * len(self.world.systems):
+            yield f"{len(round.edits)} edits caused {len(round.writes)} writes"
+        if any(letter["reason"] == "circuit_open" for letter in round.letters):
+            yield "a breaker had to stop it"
+
+    def no_needless_write(self, round):
+        if round.outage:  # a write that is lost or overdue is meant to become a case
+            return
+        for key in self.world.keys:
+            edits = [edit for edit in round.edits if edit.key == key]
+            quiet = [name for name in [*self._fields, EXISTS] if self._uncontested(key, name, edits)]
+            for name in quiet:
+                self.tally["edits with no competitor"] += sum(edit.field == name for edit in edits)
+                # A create carries every field, the empty ones too.
+                causes = {(e.system, e.made) for e in edits if e.field == name or (e.field == EXISTS and e.new)}
+                for target, system in self.world.systems.items():
+                    due = sum(source != target for source, _ in causes)
+                    made = sum(t == target and w["key"] == key and name in system.effect(w) for t, w in round.writes)
+                    if made > due:
+                        yield f"{made} writes of {key}.{name} to {target}, for {due} edits elsewhere"
+            whole = len(quiet) > len(self._fields)
+            for letter in round.letters:
+                if letter["key"] == key and (whole or set(quiet) & set(letter.get("fields") or ())):
+                    yield f"{letter['reason']} on {key}, though nothing competed for {quiet}"
+            for target in self.world.systems if whole else ():
+                saves = {edit.made for edit in edits if edit.system != target}
+                if sum(t == target and write["key"] == key for t, write in round.writes) > len(saves):
+                    yield f"more writes of {key} to {target} than the {len(saves)} saves elsewhere"
+
+    def no_swallowed_edit(self, round):
+        for edit in round.edits:
+            if edit.heard is not None:
+                fate = self._fate(edit)
+                self.tally[fate or "swallowed"] += 1
+                if not fate:
+                    yield f"{edit} was not passed on, superseded or put in a case"
+            elif edit.overwritten_by and not self._fate(edit):
+                if not self.world.setting.habits[edit.system].conditional:
+                    self.tally["excused: overwritten in a target with no conditional write"] += 1
+                elif not self._undid_own_edit(edit):
+                    yield f"{edit} was overwritten by a conditional write"
+
+    def no_silent_drift(self, round):
+        for key in self.world.keys:
+            for name in self._fields if self._agree(key, EXISTS) else [EXISTS]:
+                if self._agree(key, name):
+                    self.tally["fields equal at rest"] += 1
+                elif self._in_open_case(key, name):
+                    self.tally["fields in an open case at rest"] += 1
+                elif self._awaits_reconcile(key, name):
+                    self.tally["excused: only one side had it at first start"] += 1
+                else:
+                    held = {system.name: system.holds(key, name) for system in self.world.systems.values()}
+                    yield f"{key}.{name} is {held} with no open case"
+
+    def _uncontested(self, key, name, edits):
+        """Only one system touched this field's group or the record's existence, and it had the right to."""
+        setting = self.world.setting
+        whole_record = name == EXISTS or any(edit.field == EXISTS for edit in edits)
+        names = [*(self._fields if whole_record else setting.together(name)), EXISTS]
+        rivals = [edit for edit in edits if edit.field in names]
+        return (
+            all((key, other) in self._settled for other in names)
+            and len({edit.system for edit in rivals}) <= 1
+            and all(map(self._allowed, rivals))
+            and not any(self._left_behind(key, other) for other in names)
+        )
+
+    def _allowed(self, edit):
+        setting = self.world.setting
+        if edit.field == EXISTS:
+            return edit.system in (setting.create_by if edit.new else setting.delete_by)
+        return setting.rules[edit.field].owner in (None, edit.system)
+
+    def _fate(self, edit):
+        if self._agree(edit.key, edit.field, on=edit):
+            return "passed on"
+        if any(self._supersedes(later, edit) for later in self.world.edits):
+            return "superseded"
+        if any(line >= (edit.heard or edit.made) and self._shows(letter, edit) for line, letter in self.world.letters):
+            return "in a case"
+        if any(self._shows(case, edit) for case in self.world.open_cases()):
+            return "in a case"
+        if edit.looks_like_echo:
+            return "excused: the same value was on its way there, so the edit is that write's echo"
+        return None
+
+    def _supersedes(self, later, edit):
+        """A later edit counts only if its author had this one before their eyes, or made it."""
+        deletes = later.field == EXISTS and not later.new
+        if later.key != edit.key or later is edit or not (later.field == edit.field or deletes):
+            return False
+        if later.system == edit.system:
+            return later.made > edit.made
+        seen = bool(later.saw) if edit.field == EXISTS else later.saw.get(edit.field)
+        after = later.made > edit.made or (later.heard or 0) > (edit.heard or edit.made)
+        return after and seen == self._keep(later.system, edit.field, edit.new)
+
+    def _shows(self, case, edit):
+        """The case names the edit: its value, or the create or delete that it came with or crossed."""
+        fields = case.get("fields") or {}
+        if case["key"] != edit.key:
+            return False
+        if EXISTS in fields and (edit.field == EXISTS or not edit.saw or case["open"]):
+            return True
+        if edit.field == EXISTS:
+            return False
+        read = self.world.systems[edit.system].columns[edit.field].read
+        values = fields.get(edit.field, {})
+        return edit.system in values and self._keep(edit.system, edit.field, read(values[edit.system])) == edit.new
+
+    def _undid_own_edit(self, edit):
+        """A precondition compares values, so it cannot notice a person who changed one and changed it back."""
+        system, write = self.world.systems[edit.system], edit.overwritten_by
+        expected = system.read(write.get("expected") or {}) | {EXISTS: not write.get("creates")}
+        return expected.get(edit.field, ...) == edit.new
+
+    def _agree(self, key, name, on=None):
+        """Every system holds its own form of one value; with `on`, of a value that this edit stands for."""
+        systems = [s for s in self.world.systems.values() if s.habits.writable or not self._left_behind(key, name)]
+        if on and name != EXISTS and not all(system.row(key).values for system in systems):
+            return False
+        return any(
+            all(system.holds(key, name) == self._keep(system.name, name, value) for system in systems)
+            and (on is None or self._keep(on.system, name, value) == on.new)
+            for value in self._candidates(name)
+        )
+
+    def _candidates(self, name):
+        if name == EXISTS:
+            return [True, False]
+        values = [*VALUES[self.world.setting.rules[name].kind], None]
+        return values + [self._keep(system, name, value) for system in self.world.systems for value in values]
+
+    def _left_behind(self, key, name):
+        """Another system rightly edited what a read-only system also has. The topology forbids telling it."""
+        habits = self.world.setting.habits
+        return not all(h.writable for h in habits.values()) and any(
+            edit.key == key and edit.field in (name, EXISTS) and habits[edit.system].writable and self._allowed(edit)
+            for edit in self.world.edits
+        )
+
+    def _in_open_case(self, key, name):
+        names = {name, EXISTS}
+        return any(case["key"] == key and names & set(case.get("fields") or ()) for case in self.world.open_cases())
+
+    def _awaits_reconcile(self, key, name):
+        """A first snapshot writes nothing, so a record that only one side had stays so until someone edits it."""
+        heard = (e for e in self.world.edits if e.key == key and e.heard is not None and name in (e.field, EXISTS))
+        return self.world.starts[key] == "one side" and not any(heard)
+
+    def _keep(self, system, name, value):
+        return value if name == EXISTS else self.world.systems[system].columns[name].keep(value)

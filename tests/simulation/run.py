@@ -1,0 +1,61 @@
+"""Runs seeded worlds against the product. `python -m benchmarks.worlds --seed N` tells one world's story."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from random import Random
+
+from echoless import Guard, topology
+from tests.simulation.checker import Checker
+from tests.simulation.setting import draw_setting
+from tests.simulation.world import World
+
+PROMISES = ["no_loop", "no_needless_write", "no_swallowed_edit", "no_silent_drift"]
+
+# Loading a topology costs as much as running a world, so neighbouring seeds share one.
+WORLDS_PER_SETTING = 4
+
+
+@dataclass
+class Verdict:
+    tally: Counter = field(default_factory=Counter)
+    broken: dict = field(default_factory=lambda: {promise: [] for promise in PROMISES})  # the seeds that broke each
+
+    def add(self, other):
+        self.tally += other.tally
+        for promise, seeds in other.broken.items():
+            self.broken[promise] += seeds
+
+
+def judge(seeds):
+    verdict = Verdict()
+    for seed in seeds:
+        world, tally, complaints = _run(seed)
+        verdict.tally += tally + Counter(worlds=1, events=world.events)
+        for promise in {promise for promise, _ in complaints}:
+            verdict.broken[promise].append(seed)
+    return verdict
+
+
+def story(seed):
+    """All that happened in one world, up to the first broken promise."""
+    world, _, complaints = _run(seed)
+    return "\n".join([f"seed {seed}", world.transcript(), *(f"BROKEN {name}: {text}" for name, text in complaints)])
+
+
+def _run(seed):
+    setting, plan = _setting(seed // WORLDS_PER_SETTING)
+    world = World(setting, Guard(plan), Random(f"world {seed}"))
+    checker = Checker(world)
+    try:
+        complaints = next(filter(None, map(checker.judge, world.rounds())), [])
+    except Exception as error:
+        error.add_note(f"seed {seed}\n{world.transcript()}")
+        raise
+    return world, checker.tally, complaints
+
+
+@lru_cache(maxsize=1)
+def _setting(number):
+    setting = draw_setting(Random(f"setting {number}"))
+    return setting, topology.load(setting.topology())

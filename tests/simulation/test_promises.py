@@ -1,0 +1,41 @@
+"""Promises 1 to 4, in the same simulated worlds. `make worlds` runs many more."""
+
+import pytest
+
+from tests.simulation.run import judge, story
+
+WORLDS = 3000
+
+
+@pytest.fixture(scope="module")
+def verdict():
+    return judge(range(WORLDS))
+
+
+def assert_kept(verdict, promise):
+    if seeds := verdict.broken[promise]:
+        pytest.fail(f"{story(seeds[0])}\n{len(seeds)} worlds broke {promise}: {seeds[:20]}", pytrace=False)
+
+
+def test_no_loop(verdict):
+    assert_kept(verdict, "no_loop")
+    assert verdict.tally["writes"] > WORLDS
+
+
+def test_no_needless_write(verdict):
+    assert_kept(verdict, "no_needless_write")
+    assert verdict.tally["edits with no competitor"] > WORLDS
+
+
+def test_no_swallowed_edit(verdict):
+    assert_kept(verdict, "no_swallowed_edit")
+    assert min(verdict.tally[fate] for fate in ["passed on", "superseded", "in a case"]) > WORLDS / 2
+
+
+def test_no_silent_drift(verdict):
+    assert_kept(verdict, "no_silent_drift")
+    assert verdict.tally["fields equal at rest"] > verdict.tally["fields in an open case at rest"] > WORLDS / 10
+
+
+def test_a_seed_tells_the_same_story_each_time():
+    assert story(7) == story(7) != story(8)

@@ -1,0 +1,209 @@
+"""One world's story: rounds in which people edit while messages crawl, each followed by calm."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from tests.simulation.columns import EXISTS, VALUES
+from tests.simulation.setting import CONFIRM_WITHIN
+from tests.simulation.systems import System
+
+STEPS_TO_REST = 1500
+
+
+@dataclass(slots=True)
+class Round:
+    """What happened between two rests."""
+
+    edits: list = field(default_factory=list)
+    writes: list = field(default_factory=list)  # (target, write)
+    letters: list = field(default_factory=list)
+    outage: bool = False  # a write was lost, or messages waited for longer than `confirm_within`
+    restless: bool = False
+    writes_at_rest: int = 0
+
+
+class World:
+    def __init__(self, setting, guard, random):
+        self.setting = setting
+        self.systems = {name: System(name, habits, setting.columns[name]) for name, habits in setting.habits.items()}
+        self.keys = ["k1", "k2"][: random.choice([1, 1, 1, 2])]
+        self.cases = {}
+        self.letters = []
+        self.edits = []
+        self.round = Round()
+        self.starts = {}
+        self.lines = []
+        self.events = 0
+        self._guard = guard
+        self._random = random
+        self._now = 1.8e9
+        self._sources = [system for system in self.systems.values() if system.habits.reports]
+        self._delivered = []
+        self._known = {}
+        self._unseen = defaultdict(list)  # values written to a field that no report has shown yet
+
+    def rounds(self):
+        """Yield each time the world has come to rest."""
+        self._first_start()
+        if self._random.random() < 0.75:
+            yield self._calm()
+        for _ in range(self._random.randint(1, 3)):
+            self._storm()
+            yield self._calm()
+
+    def open_cases(self):
+        return [case for case in self.cases.values() if case and case["open"]]
+
+    def transcript(self):
+        head = [f"{name}: {habits}" for name, habits in self.setting.habits.items()]
+        head.append(str(self.setting.topology()["entities"]["item"]))
+        return "\n".join(head + [f"{n:4} {what} {_brief(detail)}" for n, (what, detail) in enumerate(self.lines)])
+
+    def _first_start(self):
+        for key in self.keys:
+            start = self.starts[key] = self._random.choices(["same", "new", "drift", "one side"], [12, 4, 2, 1])[0]
+            values = self._values(self.setting.rules)
+            for system in {"new": [], "one side": self._sources[:1]}.get(start, self.systems.values()):
+                differs = start == "drift" and system is self._sources[-1] and len(self._sources) > 1
+                system.load(key, values | self._values(["x"] if differs else []))
+                self._say(f"{system.name} starts with {key}", system.row(key).values)
+
+    def _storm(self):
+        random = self._random
+        # In half the rounds each group has one editor, so that nothing competes however the messages fall.
+        editors = {name: random.choice(self._sources) for name in self.setting.rules} if random.random() < 0.5 else None
+        deletes = random.choice([0, 0, 0.25])
+        outages = random.choice([0, 0, 0, 0, 0.1])
+        pace = random.choice([1, 3, 8])
+        for _ in range(random.randint(1, 6)):
+            self._edit(editors, deletes)
+            for _ in range(random.randint(0, pace)):
+                self._step(outages)
+
+    def _edit(self, editors, deletes):
+        random = self._random
+        key, name = random.choice(self.keys), random.choice(list(self.setting.rules))
+        system = editors[self.setting.together(name)[0]] if editors else random.choice(self._sources)
+        if not system.row(key).values:
+            values = self._values(self.setting.rules)
+        elif random.random() < deletes:
+            values = None
+        else:
+            also = random.choice(self.setting.together(name) if editors else list(self.setting.rules))
+            values = self._values([name, also] if random.random() < 0.3 else [name])
+        edits = system.edit(key, values, len(self.lines))
+        self._say(f"PERSON in {system.name} saves {key}", {edit.field: edit.new for edit in edits})
+        self.round.edits += edits
+        self.edits += edits
+
+    def _values(self, names):
+        return {name: self._random.choice(VALUES[self.setting.rules[name].kind]) for name in names}
+
+    def _calm(self):
+        self._drain()
+        self._wait(CONFIRM_WITHIN + 120)
+        self._drain()
+        self._wait(CONFIRM_WITHIN + 120)
+        self._drain()
+        sent = len(self.round.writes)
+        self._wait(3 * CONFIRM_WITHIN)
+        if not self.open_cases():
+            self._unseen.clear()
+        finished, self.round = self.round, Round()
+        finished.writes_at_rest = len(finished.writes) - sent
+        return finished
+
+    def _drain(self):
+        self.round.restless |= all(self._step() for _ in range(STEPS_TO_REST))
+
+    def _wait(self, seconds):
+        self._now += seconds
+        self._say(f"{seconds} s pass")
+        self._route(self._guard.advance(self._now))
+
+    def _step(self, outages=0):
+        """Let one message move. False if none is left."""
+        random = self._random
+        moves = []
+        for system in self.systems.values():
+            dirty = system.habits.polled and any(row.dirty for row in system.rows.values())
+            waiting = {"report": system.reports, "write": system.writes, "receipt": system.receipts, "poll": dirty}
+            moves += [(move, system) for move, some in waiting.items() if some]
+        if not moves:
+            return False
+        self._now += random.random()
+        move, system = random.choice(moves)
+        outage = random.random() < outages
+        self.round.outage |= outage
+        if move == "write":
+            write, status = system.apply(lose=outage and system.habits.reports)
+            self._say(f"{system.name} takes write {write['write_id'][:8]}: {status}", system.row(write["key"]).values)
+        elif outage:
+            self._wait(CONFIRM_WITHIN + 120)
+        elif move == "poll":
+            system.poll()
+        elif move == "receipt":
+            self._tell("sim.receipts", system, system.receipts.popleft())
+        else:
+            report = system.reports.pop(random.randrange(len(system.reports)) if system.habits.reorders else 0)
+            self._tell(f"{system.name}.changes", system, report)
+            if system.habits.repeats:
+                self._delivered.append((f"{system.name}.changes", report.event))
+        if self._delivered and random.random() < 0.1:
+            self._feed(*random.choice(self._delivered))
+        return True
+
+    def _tell(self, topic, system, report):
+        """Feed a report, noting which edits it is the first news of."""
+        key = report.event["key"]
+        place = system.name, key
+        gone = report.values.get(EXISTS) is False
+        for name, value in (dict.fromkeys(system.columns) | report.values if gone else report.values).items():
+            version, known = self._known.get((place, name), (0, False if name == EXISTS else None))
+            if report.version < version:
+                continue
+            self._known[place, name] = report.version, value
+            if value == known:
+                continue
+            edit, unseen = report.edits.get(name), self._unseen[place, name]
+            if edit and edit.heard is None:
+                edit.heard, edit.looks_like_echo = len(self.lines), value in unseen
+            elif value in unseen:
+                del unseen[: unseen.index(value) + 1]
+        self._feed(topic, report.event)
+
+    def _feed(self, topic, message):
+        self.events += 1
+        self._say(f"-> {topic}", message)
+        self._route(self._guard.feed(topic, message, at=self._now))
+
+    def _route(self, records):
+        for record in records:
+            owner, _, kind = record.topic.partition(".")
+            value = record.value
+            if kind == "writes":
+                system = self.systems[owner]
+                system.writes.append(value)
+                self.round.writes.append((owner, value))
+                for name, written in system.effect(value).items():
+                    self._unseen[(owner, value["key"]), name].append(written)
+            elif kind == "dead-letter":
+                self.round.letters.append(value)
+                self.letters.append((len(self.lines), value))
+            elif kind == "cases":
+                self.cases[record.key] = value
+            self._say(f"     <- {record.topic}", value)
+
+    def _say(self, what, detail=""):
+        self.lines.append((what, detail))
+
+
+_WORTH_SHOWING = "event_id write_id system key op creates version data changed before expected causation_id status"
+_WORTH_SHOWING += " outcome reason open fields"
+
+
+def _brief(detail):
+    if not isinstance(detail, dict):
+        return detail or ""
+    names = [name for name in _WORTH_SHOWING.split() if detail.get(name) is not None] if "key" in detail else detail
+    return " ".join(f"{name}={str(detail[name])[: 8 if name.endswith('_id') else None]}" for name in names)
