@@ -16,6 +16,11 @@ class _Commands(TyperGroup):
         except EcholessError as error:
             typer.echo(str(error), err=True)
             raise typer.Exit(error.exit_code) from None
+        except Exception as error:
+            if type(error).__name__ != "KafkaException":  # By name, so that `--help` need not load the client.
+                raise
+            typer.echo(f"Kafka failed: {error.args[0].str()}", err=True)
+            raise typer.Exit(1) from None
 
 
 # Rich tracebacks can show locals, and ours hold field values and credentials.
@@ -55,3 +60,5 @@ def main() -> None:
 
 
 register("topology", "init", "check")
+register("feed", "feed")
+register("run", "run")

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from echoless.topology.forms import Form
 from echoless.topology.model import Confirm, FieldType, Kind, Stale, SystemSettings
+from echoless.topology.paths import Paths
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -77,6 +78,11 @@ class End:
     forms: dict[str, Form]
     rules: Rules
     settings: SystemSettings
+    paths: Paths
+    inexact: tuple[str, ...]
+    """The fields whose values `==` cannot vouch for."""
+    delivered: bool = False
+    """Echoless applies this system's writes itself."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from echoless.topology.model import (
     SystemSettings,
     TopologyFile,
 )
+from echoless.topology.paths import Paths
 from echoless.topology.plan import End, Entity, Field, Plan, Policy, Rules, Topics
 
 
@@ -101,10 +102,14 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
             confirm=_confirm(entity, settings),
             after=settings.after if entity.kind == "action" else None,
             url=settings.url,
-            forms={
-                field_name: build_form(field_name, field, field.stored.get(system) or Stored())
-                for field_name, field in fields_in(entity, system).items()
-            },
+            forms=(
+                forms := {
+                    field_name: build_form(field_name, field, field.stored.get(system) or Stored())
+                    for field_name, field in fields_in(entity, system).items()
+                }
+            ),
+            paths=Paths(forms),
+            inexact=tuple(field_name for field_name, form in forms.items() if not form.exact),
             rules=_rules(file, file.systems[system], entity, entity.systems.get(system)),
             settings=settings,
         )

@@ -1,0 +1,68 @@
+"""A worker's view of the control topic, which every worker reads before each batch."""
+
+from msgspec import Struct
+
+from echoless.agents.base import Output
+from echoless.agents.inbox import require_format
+from echoless.codec import decoder, dumps
+from echoless.core.record import Stop
+
+STOP = b"stop/"
+INCIDENT = b"incident/"
+LAYOUT = b"layout"
+
+
+class Layout(Struct):
+    """What must never change under a running sync."""
+
+    format: int
+    partitions: int
+
+
+class Incident(Struct):
+    opened_at: float
+    last_at: float
+
+
+def flow_scope(entity: str | None, system: str | None, kind: str | None) -> str:
+    """The name of a stop on a flow. A record's stop goes by the record's ID, which has a slash."""
+    return f"{entity or '*'}:{system or '*'}:{kind or '*'}"
+
+
+_stop = decoder(Stop).decode
+_incident = decoder(Incident).decode
+_layout = decoder(Layout).decode
+
+
+class Control:
+    def __init__(self, topic: str) -> None:
+        self.topic = topic
+        self.layout: Layout | None = None
+        self.flow_stops: dict[str, Stop] = {}
+        self.record_stops: dict[str, Stop] = {}
+        self.incidents: dict[str, Incident] = {}
+
+    def stop(self, scope: str) -> Stop | None:
+        return self.flow_stops.get(scope) or self.record_stops.get(scope)
+
+    def apply(self, key: bytes | None, value: bytes | None) -> None:
+        if key is None:
+            return
+        name = key.partition(b"/")[2].decode()
+        if key == LAYOUT and value is not None:
+            self.layout = _layout(value)
+            require_format(self.layout.format, "the control topic")
+        elif key.startswith(STOP):
+            stops = self.record_stops if "/" in name else self.flow_stops
+            stops.pop(name, None) if value is None else stops.update({name: _stop(value)})
+        elif key.startswith(INCIDENT):
+            self.incidents.pop(name, None) if value is None else self.incidents.update({name: _incident(value)})
+
+    def put(self, key: bytes, value: Struct | None, out: list[Output]) -> None:
+        """This worker sees it at once, and the others once it commits."""
+        encoded = None if value is None else dumps(value)
+        self.apply(key, encoded)
+        out.append((self.topic, 0, key, encoded, None))
+
+    def put_stop(self, scope: str, stop: Stop | None, out: list[Output]) -> None:
+        self.put(STOP + scope.encode(), stop, out)

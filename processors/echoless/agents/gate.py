@@ -1,0 +1,62 @@
+"""One partition's gate: which stops are in force, and the counts that may set another."""
+
+from collections import Counter
+from math import inf
+
+from echoless.agents.base import Output
+from echoless.agents.control import Control, flow_scope
+from echoless.agents.watch import stop_for
+from echoless.core.flows import BUCKET, Count, Meter
+from echoless.core.record import Stop
+from echoless.core.step import Signal
+from echoless.topology import End, Plan
+
+
+class FlowGate:
+    """`meter` is shared by a worker's partitions, so a flood stops within its own batch.
+
+    The watch agent adds up all workers' counts, and stops what only the sum reveals.
+    """
+
+    def __init__(self, plan: Plan, control: Control, meter: Meter, lifted: dict[str, float]) -> None:
+        self.plan, self.control, self.meter = plan, control, meter
+        self.lifted = lifted
+        """Stops released on this partition, though the control topic may still show them."""
+        self.now = 0.0
+        self.counts: Counter[Count] = Counter()
+        self.urgent = False
+        self.signals: list[Signal] = []
+        self.out: list[Output] = []
+
+    def covering(self, record: str, entity: str | None, system: str | None, kind: str | None) -> Stop | None:
+        stop = self.control.record_stops.get(record)
+        if stop is not None and self.is_in_force(stop):
+            return stop
+        for stop in self.control.flow_stops.values():
+            covers = stop.entity in (None, entity) and stop.system in (None, system) and stop.kind in (None, kind)
+            if covers and self.is_in_force(stop):
+                return stop
+        return None
+
+    def is_in_force(self, stop: Stop) -> bool:
+        return stop.since > self.lifted.get(stop.scope, -inf) and (stop.until is None or stop.until > self.now)
+
+    def admit(self, record: str, end: End, kind: str, at: float) -> Stop | None:
+        control, rules = self.control, end.rules
+        if (control.flow_stops or control.record_stops) and (
+            stop := self.covering(record, end.entity, end.system, kind)
+        ):
+            return stop
+        count = (end.entity, end.system, kind, int(at // BUCKET))
+        if kind == "delete" or rules.writes_per_minute != inf or rules.create_loop_per_minute != inf:
+            self.urgent = True
+            self.meter.add(count, 1)
+            for breach in self.meter.breaches(self.plan.entities[end.entity], end, kind, count[3]):
+                if breach.stops:
+                    released = self.lifted.get(flow_scope(end.entity, end.system, breach.kind), 0)
+                    stop, signal = stop_for(breach, end.entity, end.system, max(self.now, released + 0.001))
+                    control.put_stop(stop.scope, stop, self.out)
+                    self.signals.append(signal)
+                    return stop
+        self.counts[count] += 1
+        return None

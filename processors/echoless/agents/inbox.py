@@ -1,0 +1,82 @@
+"""The inbox: many inputs to a message, and each record's inputs on one partition."""
+
+from collections.abc import Iterable
+from zlib import crc32
+
+from msgspec import Struct
+
+from echoless.agents.base import Output
+from echoless.codec import FORMAT, decoder, dumps
+from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, record_id
+from echoless.errors import EcholessError
+from echoless.topology import Plan
+
+PACK_BYTES = 512 * 1024
+
+
+class Pack(Struct, array_like=True):
+    format: int
+    at: float
+    """When these inputs were taken in. It is the guard's only clock, so the same inbox gives the same state."""
+    inputs: list[Input]
+
+
+class _Head(Struct, array_like=True):
+    format: int
+
+
+_decode = decoder(Pack).decode
+_decode_head = decoder(_Head).decode
+
+
+def unpack(value: bytes) -> Pack:
+    if not value.startswith(b"[%d," % FORMAT):
+        require_format(_decode_head(value).format, "the inbox")
+    pack: Pack = _decode(value)
+    return pack
+
+
+def require_format(found: int, what: str) -> None:
+    if found > FORMAT:
+        raise EcholessError(f"{what} has format {found}, from a newer Echoless; this one reads up to {FORMAT}")
+
+
+def partition_of(record: str, partitions: int) -> int:
+    return crc32(record.encode()) % partitions
+
+
+def route_of(event: Change | Receipt | Invalid | Command) -> str:
+    """The name that picks an input's partition: that of its record, where it has one."""
+    if isinstance(event, Invalid):
+        return record_id(event.entity, event.key) if event.entity and event.key else loose_id(event)
+    return event.record if isinstance(event, Command) else record_id(event.entity, event.key, event.account)
+
+
+def loose_id(event: Invalid) -> str:
+    """Stands in for a record's ID, so that the case of an invalid event is kept like any other."""
+    return f"/{event.source.topic}/{event.source.partition}/{event.source.offset}/{event.key or ''}"
+
+
+def pack(topic: str, partition: int, inputs: list[Input], now: float, out: list[Output]) -> None:
+    value = dumps(Pack(FORMAT, now, inputs))
+    if len(value) <= PACK_BYTES or len(inputs) == 1:
+        out.append((topic, partition, None, value, None))
+        return
+    size = max(len(inputs) * PACK_BYTES // len(value) * 3 // 4, 1)
+    for start in range(0, len(inputs), size):
+        pack(topic, partition, inputs[start : start + size], now, out)
+
+
+def send(plan: Plan, events: Iterable[Change | Receipt | Invalid | Command], now: float, out: list[Output]) -> None:
+    """Put each input on its record's partition, in order."""
+    partitions = plan.partitions
+    lanes: dict[int, list[Input]] = {}
+    for event in events:
+        lanes.setdefault(partition_of(route_of(event), partitions), []).append(event)  # type: ignore[arg-type]
+    for partition, inputs in lanes.items():
+        pack(plan.topics.inbox, partition, inputs, now, out)
+
+
+def broadcast(plan: Plan, event: Input, now: float, out: list[Output]) -> None:
+    for partition in range(plan.partitions):
+        pack(plan.topics.inbox, partition, [event], now, out)

@@ -1,0 +1,42 @@
+"""Ingest: decode a source topic, whatever its keys and partitions, and re-key it onto the inbox."""
+
+from echoless.agents import inbox
+from echoless.agents.base import Agent, Output
+from echoless.core.inputs import Change, Invalid, Receipt
+from echoless.errors import EcholessError
+from echoless.formats import decoder_for
+from echoless.formats.base import BadEvent, Message, excerpt
+from echoless.topology import BadValue, Plan
+
+
+class Ingest(Agent):
+    def __init__(self, plan: Plan, topic: str) -> None:
+        self.plan = plan
+        self.decoder = decoder_for(plan, topic)
+        self.system = plan.sources[topic][0].system if topic in plan.sources else None
+
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
+        self.forward(self.decode(messages), now, out)
+
+    def decode(self, messages: list[Message]) -> list[Change | Receipt | Invalid]:
+        """No message stops the stream: what cannot be decoded comes back as Invalid."""
+        events: list[Change | Receipt | Invalid] = []
+        for message in messages:
+            try:
+                events += self.decoder(message)
+            except EcholessError:
+                raise  # Not the message's fault.
+            except Exception as error:
+                events.append(self.invalid(message, error))
+        return events
+
+    def forward(self, events: list[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
+        inbox.send(self.plan, events, now, out)
+
+    def invalid(self, message: Message, error: Exception) -> Invalid:
+        # Only our own errors are known not to quote a value.
+        detail = str(error) if isinstance(error, BadEvent | BadValue) else f"decoding failed: {type(error).__name__}"
+        event = Invalid(detail, message.source, excerpt(message.value), self.system)
+        if isinstance(error, BadEvent):
+            event.entity, event.key, event.event_id = error.entity, error.key, error.event_id
+        return event

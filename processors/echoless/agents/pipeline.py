@@ -1,0 +1,31 @@
+"""The stages that make up the guard, for any engine to run."""
+
+from functools import partial
+
+from echoless.agents import inbox
+from echoless.agents.base import Stage
+from echoless.agents.control import Control
+from echoless.agents.guard import GuardAgent
+from echoless.agents.ingest import Ingest
+from echoless.agents.watch import Watch
+from echoless.core.flows import Meter
+from echoless.topology import Plan
+
+
+def guard_stages(plan: Plan, control: Control) -> list[Stage]:
+    topics, meter = plan.topics, Meter()
+    return [
+        Stage(
+            "ingest",
+            (*plan.sources, topics.receipts),
+            lambda topic, partition, state: Ingest(plan, topic),
+            tick=partial(inbox.broadcast, plan),
+        ),
+        Stage(
+            "guard",
+            (topics.inbox,),
+            lambda topic, partition, state: GuardAgent(plan, partition, state, control, meter),
+            changelog=topics.changelog,
+        ),
+        Stage("watch", (topics.signals,), lambda topic, partition, state: Watch(plan, control)),
+    ]

@@ -1,0 +1,149 @@
+"""A step's results as messages on the public topics."""
+
+from typing import Any, Literal
+from urllib.parse import quote
+
+import orjson
+
+from echoless.agents.base import BY_KEY, Output
+from echoless.codec import dumps
+from echoless.core.cases import new_id
+from echoless.core.inputs import Source, Values
+from echoless.core.record import Case
+from echoless.core.step import Finding, Step
+from echoless.formats.base import EXCERPT_BYTES
+from echoless.messages import (
+    MAX_MESSAGE_BYTES,
+    SCHEMA_VERSION,
+    CaseMessage,
+    Coordinates,
+    DeadLetterMessage,
+    DecisionMessage,
+)
+from echoless.topology import Plan
+
+Cause = Literal["change", "receipt", "command", "timer"]
+
+
+def link_to(plan: Plan, entity: str | None, system: str | None, key: str | None) -> str | None:
+    """The record's page in the system's own application."""
+    end = plan.entities[entity].ends.get(system or "") if entity in plan.entities and entity else None
+    return end.url.replace("{key}", quote(key, safe="")) if end and end.url and key else None
+
+
+def coordinates(source: Source | None) -> Coordinates | None:
+    return None if source is None else source.coordinates()
+
+
+class Publisher:
+    def __init__(self, plan: Plan, partition: int) -> None:
+        self.plan, self.topics, self.partition = plan, plan.topics, partition
+
+    def decision(self, step: Step, key: bytes, cause: Cause, op: str | None, why: str | None) -> Output:
+        assert step.outcome is not None
+        decision: DecisionMessage = {
+            "schema_version": SCHEMA_VERSION,
+            "input": cause,
+            "outcome": step.outcome,
+            "at": step.now,
+            "system": step.system,
+            "entity": step.record.entity,
+            "key": step.record.key,
+            "event_id": step.event_id,
+            "op": op,
+            "actor": step.actor,
+            "source": coordinates(step.source),
+            "fields": step.verdicts,
+        }
+        if step.writes:
+            decision["writes"] = [
+                {"write_id": write["write_id"], "system": end.system, "op": write["op"], "fields": fields}
+                for end, write, fields in step.writes
+            ]
+        if step.echo_of:
+            decision["echo_of"] = step.echo_of
+        if step.findings or step.updated:
+            decision["cases"] = {case.case_id: case.reason for case, _ in step.updated.values()}
+            decision["cases"] |= {case_id(step, finding): finding.reason for finding in step.findings.values()}
+        if why is not None:
+            decision["why"] = why
+        return self.topics.decisions, self.partition, key, orjson.dumps(decision), None
+
+    def dead_letter(self, step: Step, key: bytes, finding: Finding) -> Output:
+        record = step.record
+        letter: DeadLetterMessage = {
+            "schema_version": SCHEMA_VERSION,
+            "case_id": case_id(step, finding),
+            "reason": finding.reason,
+            "detail": finding.detail,
+            "open": finding.case in record.cases,
+            "system": finding.system,
+            "entity": record.entity,
+            "key": record.key,
+            "event_id": step.event_id,
+            "source": coordinates(step.source),
+            "fields": finding.fields,
+            "original": step.original,
+        }
+        add_context(step, letter)
+        return self.topics.dead_letter, BY_KEY, key, fitted(letter), [("reason", finding.reason)]
+
+    def case(self, step: Step, case: Case, resolution: str | None) -> Output:
+        record = step.record
+        message: CaseMessage = {
+            "schema_version": SCHEMA_VERSION,
+            "case_id": case.case_id,
+            "reason": case.reason,
+            "detail": case.detail,
+            "open": resolution is None,
+            "system": case.system,
+            "entity": record.entity,
+            "key": record.key,
+            "event_id": case.event_id,
+            "source": coordinates(case.source),
+            "fields": case.fields,
+            "record": step.record_id,
+            "partition": self.partition,
+            "revision": case.revision,
+            "held": case.held,
+            "opened_at": case.opened_at,
+            "updated_at": step.now,
+            "deadline": case.deadline,
+            "assignee": case.assignee,
+            "link": link_to(self.plan, record.entity, case.system, record.key),
+            "resolution": resolution,
+        }
+        add_context(step, message)
+        if case.reason == "circuit_open" and record.stop is not None:
+            message["stop"] = record.stop.scope
+        return self.topics.cases, self.partition, case.case_id.encode(), fitted(message), None
+
+
+def case_id(step: Step, finding: Finding) -> str:
+    return finding.case.case_id if finding.case else new_id(step, finding.reason)
+
+
+def add_context(step: Step, message: CaseMessage | DeadLetterMessage) -> None:
+    record = step.record
+    if record.account is not None:
+        message["account"] = record.account
+    if message["reason"] == "circuit_open" and record.stop is not None:
+        message["offsets"] = [source.coordinates() for source in record.stop.offsets]
+
+
+def fitted(message: CaseMessage | DeadLetterMessage) -> bytes:
+    """Kafka would commit without a message that is too large, so cut what can be found elsewhere."""
+    shown: dict[str, Any] = dict(message)
+    size = EXCERPT_BYTES
+    while len(value := dumps(shown)) > MAX_MESSAGE_BYTES and size:
+        if "original" in shown:
+            shown["original"] = cut(shown["original"], size)
+        fields: dict[str, Values] = shown["fields"]
+        shown["fields"] = {name: {s: cut(v, size) for s, v in values.items()} for name, values in fields.items()}
+        size //= 8
+    return value
+
+
+def cut(value: Any, size: int) -> Any:
+    text = dumps(value)
+    return value if len(text) <= size else text[:size].decode(errors="ignore") + "…"

@@ -1,0 +1,114 @@
+"""Watch: the one agent that sees every partition's counts and signals, so that an incident is one alert."""
+
+from collections.abc import Iterable
+
+import orjson
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+
+from echoless.agents.base import BY_KEY, Agent, Output
+from echoless.agents.control import INCIDENT, Control, Incident, flow_scope
+from echoless.agents.inbox import require_format
+from echoless.agents.publish import link_to
+from echoless.codec import FORMAT, decoder, dumps
+from echoless.core.flows import Breach, Count, Meter
+from echoless.core.record import Stop
+from echoless.core.step import Signal
+from echoless.formats.base import Message
+from echoless.messages import SCHEMA_VERSION, AlertMessage
+from echoless.topology import Plan
+
+QUIET = 15 * 60
+"""An incident is over after this long without a signal."""
+REMIND = 4 * 3600
+
+
+class Report(Struct, array_like=True):
+    format: int
+    signals: list[Signal]
+    counts: list[tuple[Count, int]]
+
+
+_decode = decoder(Report).decode
+
+
+def incident_of(signal: Signal) -> str:
+    # A loop trips in whichever system's turn it is, so records' signals are grouped across systems.
+    return f"{signal.kind}:{signal.entity or '*'}:{signal.system if signal.key is None else '*'}"
+
+
+def report(plan: Plan, signals: Iterable[Signal], counts: list[tuple[Count, int]], out: list[Output]) -> None:
+    """Tell the watch agent. Any agent, engine or command may."""
+    firsts: dict[tuple[str, bool], Signal] = {}
+    for signal in signals:
+        firsts.setdefault((incident_of(signal), signal.over), signal)
+    out.append((plan.topics.signals, 0, None, dumps(Report(FORMAT, list(firsts.values()), counts)), None))
+
+
+def stop_for(breach: Breach, entity: str | None, system: str, now: float) -> tuple[Stop, Signal]:
+    scope = flow_scope(entity, system, breach.kind)
+    stop = Stop(scope, now, breach.signal, breach.why, entity=entity, system=system, kind=breach.kind)
+    return stop, Signal(f"{breach.signal}_stop", f"flow {scope} was stopped: {breach.why}", entity, system)
+
+
+class Watch(Agent):
+    """Its counts are of the last minutes only, and start afresh when it moves. Stops and incidents are in control."""
+
+    def __init__(self, plan: Plan, control: Control) -> None:
+        self.plan, self.control, self.meter = plan, control, Meter()
+
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
+        for message in messages:
+            received: Report = _decode(message.value or b"")
+            require_format(received.format, "the signals topic")
+            for signal in received.signals:
+                self.raise_alert(signal, now, out)
+            for count, amount in received.counts:
+                self.meter.add(count, amount)
+            for count, _ in received.counts:
+                self.check(count, now, out)
+        for stop in [*self.control.flow_stops.values(), *self.control.record_stops.values()]:
+            if stop.until is not None and stop.until + REMIND < now:
+                self.control.put_stop(stop.scope, None, out)
+
+    def check(self, count: Count, now: float, out: list[Output]) -> None:
+        name, system, kind, bucket = count
+        entity = self.plan.entities.get(name or "")
+        breaches: Iterable[Breach] = ()
+        if entity is not None and system in entity.ends:
+            breaches = self.meter.breaches(entity, entity.ends[system], kind, bucket)
+        elif kind == "invalid":
+            rules = (ends[0].rules for ends in self.plan.sources.values() if ends[0].system == system)
+            breaches = self.meter.invalid_share(system, next(rules, self.plan.rules), bucket)
+        for breach in breaches:
+            signal = Signal(breach.signal, breach.why, name, system)
+            if breach.stops:
+                stop, signal = stop_for(breach, name, system, now)
+                known = self.control.stop(stop.scope)
+                if known is None or (known.until is not None and known.until <= now):
+                    self.control.put_stop(stop.scope, stop, out)
+            self.raise_alert(signal, now, out)
+
+    def raise_alert(self, signal: Signal, now: float, out: list[Output]) -> None:
+        name = incident_of(signal)
+        key, known = INCIDENT + name.encode(), self.control.incidents.get(name)
+        if signal.over:
+            if known is not None:
+                self.control.put(key, None, out)
+        elif known is None or now - known.last_at > QUIET or now - known.opened_at > REMIND:
+            self.control.put(key, Incident(now, now), out)
+            alert: AlertMessage = {
+                "schema_version": SCHEMA_VERSION,
+                "alert_id": xxh3_64_hexdigest(f"{name}\0{now}".encode()),
+                "kind": signal.kind,
+                "detail": signal.detail,
+                "at": now,
+                "entity": signal.entity,
+                "system": signal.system,
+                "key": signal.key,
+                "case_id": signal.case_id,
+                "link": link_to(self.plan, signal.entity, signal.system, signal.key),
+            }
+            out.append((self.plan.topics.alerts, BY_KEY, name.encode(), orjson.dumps(alert), None))
+        elif now - known.last_at > 60:
+            self.control.put(key, Incident(known.opened_at, now), out)

@@ -1,0 +1,24 @@
+"""`echoless run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from echoless.cli.options import LOCAL, Brokers, Topology
+
+STATE_DIR = Path(".echoless")
+
+
+def run(
+    topology: Topology,
+    brokers: Brokers = LOCAL,
+    state_dir: Annotated[
+        Path, typer.Option(envvar="ECHOLESS_STATE_DIR", help="This worker's own folder. Kafka can rebuild it.")
+    ] = STATE_DIR,
+) -> None:
+    """Run a worker. Start several, and they share the partitions."""
+    from echoless.engine.launch import launch
+    from echoless.topology import load
+
+    launch(load(topology), brokers, state_dir)

@@ -1,0 +1,35 @@
+"""JSON that keeps numbers exact.
+
+orjson reads long decimals as floats and cannot write integers beyond 64 bits, so everything that holds a field's
+value goes through msgspec, with `Decimal` for non-integers.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+FORMAT = 1
+"""The version of everything Echoless stores: rows, changelogs, the inbox and the control topic."""
+
+UNREADABLE = (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError)
+"""All that decoding foreign bytes can raise."""
+
+
+def decoder(shape: Any = Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(shape, float_hook=Decimal)
+
+
+loads = decoder().decode
+dumps = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _one_spelling(number: Decimal) -> int | str:
+    if abs(number.adjusted()) > 1000:
+        return str(number)
+    numerator, denominator = number.as_integer_ratio()
+    return numerator if denominator == 1 else f"{numerator}/{denominator}"
+
+
+canonical = msgspec.json.Encoder(order="sorted", decimal_format=_one_spelling).encode
+"""Equal content gives equal bytes, whatever its key order or trailing zeros. For hashing only."""

@@ -1,0 +1,123 @@
+"""The brake on one record. A stop gates Write and never Observe, so a stopped record goes on learning."""
+
+import math
+
+from msgspec.structs import replace
+
+from echoless.core import cases
+from echoless.core.inputs import Change
+from echoless.core.record import Case, Side, Stop
+from echoless.core.step import Signal, Step
+from echoless.messages import EXISTS
+from echoless.topology import End
+
+MINUTE = 60
+DAY = 86_400
+ACCEPTED = ("edit", "won")
+
+
+def kind_of(step: Step) -> str:
+    """Which of its system's flows a change belongs to."""
+    if step.verdicts.get(EXISTS) not in ACCEPTED:
+        return "update"
+    return "create" if step.record.agreed[EXISTS] else "delete"
+
+
+def check(step: Step, end: End, change: Change) -> Stop | None:
+    """Count a change that is about to cause writes, by when it happened. Returns the stop that it runs into."""
+    at = change.happened_at
+    if change.op == "snapshot":
+        return step.gate.covering(step.record_id, end.entity, end.system, kind_of(step))
+    tripped = count(step, end, step.record.sides[end.system], change, at)
+    if tripped is None:
+        return step.gate.admit(step.record_id, end, kind_of(step), at)
+    signal, why = tripped
+    step.signal(signal, f"a record was stopped: {why}")
+    return Stop(step.record_id, step.now, signal, why)
+
+
+def count(step: Step, end: End, side: Side, change: Change, at: float) -> tuple[str, str] | None:
+    record, rules = step.record, end.rules
+    if abs(at - record.day_began) >= DAY:
+        record.day_began, record.day_passed, record.day_hops, record.flips = at, 0, 0, {}
+
+    chain = side.chain
+    if chain is not None:
+        traced = change.correlation_id == chain.correlation_id and at - chain.at <= rules.confirm_within
+        if traced or abs(at - chain.at) <= rules.chain_window:
+            step.hops = chain.hops
+        if traced and chain.hops > 1:
+            step.signal("correlation_loop", "a correlation ID has come round to a link that it already crossed")
+        if not chain.answered:
+            chain.answered = True
+            record.day_hops += 1
+    if side.pending and "won" in step.verdicts.values():
+        step.hops = max(step.hops, side.pending[-1].hops)  # A reaction that overtook the echo.
+    if step.hops >= rules.chain_hops:
+        return "chain", f"{step.hops} changes in a row each followed the write before"
+    if record.day_hops > rules.slow_chain_per_day:
+        return "slow_chain", f"{rules.slow_chain_per_day:g} changes in a day each followed an echo"
+
+    if rules.record_per_minute != math.inf:
+        passed = side.passed
+        while passed and abs(at - passed[0]) >= MINUTE:
+            del passed[0]
+        if record.day_passed >= rules.record_per_minute or len(passed) >= rules.record_per_minute:
+            others = [t for other in record.sides.values() if other is not side for t in other.passed]
+            if len(passed) + sum(abs(at - t) < MINUTE for t in others) >= rules.record_per_minute:
+                return "record_rate", f"{rules.record_per_minute:g} changes passed within a minute"
+        passed.append(at)
+    record.day_passed += 1
+    if record.day_passed == rules.record_per_day_alert:
+        step.signal("record_volume", f"{record.day_passed} changes to one record have passed in a day")
+    return None
+
+
+def trip(step: Step, stop: Stop) -> None:
+    """Stop the record, with one case. From here on its edits wait as what is owed."""
+    step.record.stop = replace(stop, system=step.system, kind=kind_of(step), offsets=[])
+    cases.file(step, "circuit_open", f"writes are stopped: {stop.why}", {}, True)
+    if stop.until is not None:
+        step.wake(stop.until)
+
+
+def case_of(step: Step) -> Case | None:
+    return next((case for case in step.record.cases if case.reason == "circuit_open"), None)
+
+
+def withhold(step: Step) -> None:
+    """Show what a stopped record has just learned in its case."""
+    record, case, source = step.record, case_of(step), step.source
+    waiting = [field for field, verdict in step.verdicts.items() if verdict in ACCEPTED]
+    if record.stop is None or case is None or not (waiting or "circuit_open" in step.findings):
+        return
+    step.outcome = "held"
+    values = {field: cases.agreed_value(step, field) for field in waiting}
+    case.fields.update(values)
+    cases.touch(step, case)
+    if "circuit_open" in step.findings:
+        step.findings["circuit_open"].fields.update(values)
+    if source and not any((s.topic, s.partition) == (source.topic, source.partition) for s in record.stop.offsets):
+        record.stop.offsets.append(source)
+
+
+def lift(step: Step, resolution: str) -> None:
+    """Release the record. After a breaker it is on probation: a loop that is still there gets one more lap."""
+    record, stop, case = step.record, step.record.stop, case_of(step)
+    assert stop is not None
+    record.stop = None
+    if case is not None:
+        cases.close(step, case, resolution)
+    rules = step.rules(stop.system)
+    if stop.signal not in ("chain", "slow_chain", "record_rate"):
+        return
+    step.signals.append(Signal(stop.signal, "released", record.entity, stop.system, record.key, over=True))
+    for side in record.sides.values():
+        side.passed, side.chain = [], None
+    record.day_hops = 0
+    if rules.chain_hops != math.inf:
+        step.hops = max(int(rules.chain_hops) - 2, 0)
+    if stop.signal == "slow_chain" and rules.slow_chain_per_day != math.inf:
+        record.day_began, record.day_hops = step.now, int(rules.slow_chain_per_day) - 1
+    if stop.signal == "record_rate" and stop.system and rules.record_per_minute != math.inf:
+        record.side(stop.system).passed = [step.now] * (int(rules.record_per_minute) - 2)

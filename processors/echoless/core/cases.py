@@ -1,0 +1,185 @@
+"""Dead letters, cases and holds: how they open, grow and close."""
+
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from echoless.core.inputs import Values
+from echoless.core.record import MISSING, Case
+from echoless.core.step import Finding, Step, key_in, key_of, value_of
+from echoless.messages import EXISTS, Reason
+
+FOR_A_PERSON = frozenset({"invalid_event", "id_reused", "stale", "version_regressed", "circuit_open", "unlinked"})
+"""Reasons whose cases never close merely because the systems agree."""
+
+
+def new_id(step: Step, reason: Reason) -> str:
+    return xxh3_64_hexdigest(f"{step.record_id}\0{step.record.turn}\0{step.now}\0{reason}".encode())
+
+
+def file(
+    step: Step, reason: Reason, detail: str, fields: dict[str, Values], is_open: bool, system: str | None = None
+) -> Finding:
+    """Raise a dead letter. If it waits for a person, it joins the open case of its kind or starts one."""
+    system = system or step.system
+    finding = step.findings.setdefault(reason, Finding(reason, detail, system, {}))
+    finding.fields.update(fields)
+    if is_open:
+        kind = (reason, system, False)
+        case = next((c for c in step.record.cases if (c.reason, c.system, bool(c.held)) == kind), None)
+        extend(step, finding, case or start(step, reason, detail, system), fields)
+    return finding
+
+
+def hold(step: Step, reason: Reason, detail: str, fields: dict[str, Values]) -> None:
+    """Stop syncing these fields and their groups until a person decides, or the systems agree by themselves.
+
+    Where existence is in question, that alone is held; the other fields show what is at stake.
+    """
+    record = step.record
+    groups = [(EXISTS,)] if EXISTS in fields else [step.entity.fields[field].group for field in fields]
+    held = [member for group in groups for member in group]
+    fields = {member: reported_values(step, member) for member in held if member not in fields} | fields
+    finding = step.findings.setdefault(reason, Finding(reason, detail, step.system, {}))
+    finding.fields.update(fields)
+    case = record.holder(held[0]) or (finding.case if finding.case and finding.case.held else None)
+    case = case or start(step, reason, detail, step.system)
+    case.held += [field for field in dict.fromkeys(held) if not record.holder(field)]
+    extend(step, finding, case, fields)
+
+
+def add(step: Step, field: str, system: str, value: Any, to: str | None = None) -> None:
+    """Put an edit in the case that holds its field, or that holds `to`."""
+    case = step.record.holder(to or field)
+    assert case is not None
+    finding = step.findings.setdefault(case.reason, Finding(case.reason, case.detail, system, {}))
+    extend(step, finding, case, {field: {system: value}})
+    finding.fields[field] = dict(case.fields[field])
+
+
+def note(step: Step, field: str, system: str, value: Any) -> None:
+    """Keep open cases abreast of an edit, so that a decision made before it is refused as outdated."""
+    for case in step.record.cases:
+        if field in case.fields:
+            if not case.lost and case.reason not in FOR_A_PERSON:
+                case.fields[field][system] = value
+            touch(step, case)
+
+
+def start(step: Step, reason: Reason, detail: str, system: str | None) -> Case:
+    rules = step.rules(system)
+    case_id = new_id(step, reason)
+    while any(case.case_id == case_id for case in step.record.cases):
+        case_id = xxh3_64_hexdigest(case_id.encode())
+    deadline = step.now + rules.case_deadline
+    case = Case(case_id, reason, detail, system, step.event_id, step.source, step.now, deadline, rules.assignee)
+    step.record.cases.append(case)
+    step.wake(deadline)
+    return case
+
+
+def extend(step: Step, finding: Finding, case: Case, fields: dict[str, Values]) -> None:
+    if finding.case is None:
+        finding.case, finding.detail = case, case.detail if case.held else finding.detail
+    for field, values in fields.items():
+        case.fields[field] = case.fields.get(field, {}) | values
+    touch(step, case)
+
+
+def touch(step: Step, case: Case) -> None:
+    if case.case_id not in step.updated:
+        case.revision += 1
+        step.updated[case.case_id] = (case, None)
+
+
+def close(step: Step, case: Case, resolution: str) -> None:
+    touch(step, case)
+    case.held = []
+    step.record.cases.remove(case)
+    step.updated[case.case_id] = (case, resolution)
+
+
+def agreed_value(step: Step, field: str) -> Values:
+    record = step.record
+    return {record.author[field]: record.agreed[field]} if field in record.agreed else {}
+
+
+def reported_values(step: Step, field: str) -> Values:
+    """What each system that reports its changes last said of this field."""
+    values = {}
+    for system, side in step.record.sides.items():
+        end = step.entity.ends.get(system)
+        if end is None or not end.changes:
+            continue
+        if field == EXISTS and side.exists is not None:
+            values[system] = side.exists
+        elif field in side.report and field in end.forms:
+            values[system] = value_of(end.forms[field], side.report[field])
+    return values
+
+
+def all_hold(step: Step, field: str, value: Any) -> bool:
+    """Whether every system that has reported this field holds `value`, each in its own form."""
+    if field == EXISTS:
+        return all(exists is value for exists in reported_values(step, field).values())
+    for system in reported_values(step, field):
+        form = step.entity.ends[system].forms[field]
+        if key_of(form, step.record.sides[system].report[field]) != key_in(form, value):
+            return False
+    return True
+
+
+def common_value(step: Step, field: str) -> tuple[str, Any] | None:
+    """The value that all systems hold with nothing on its way, and whose it is."""
+    if any(side.awaits(field) or (field == EXISTS and side.pending) for side in step.record.sides.values()):
+        return None
+    candidates = [*agreed_value(step, field).items(), *reported_values(step, field).items()]
+    return next((pair for pair in candidates if all_hold(step, field, pair[1])), None if candidates else ("", None))
+
+
+def sweep(step: Step) -> None:
+    """End the holds on which the systems have come to agree, and close the cases in which nothing was lost."""
+    for case in list(step.record.cases):
+        for field in list(case.held):
+            spec = step.entity.fields.get(field)
+            if field in case.held:
+                release(step, case, spec.group if spec else (field,))
+        if case.held or case.lost or case.reason in FOR_A_PERSON or not case.fields:
+            continue
+        if all(is_at_rest(step, field) for field in case.fields):
+            case.lost = any(was_lost(step, field, values) for field, values in case.fields.items())
+            if not case.lost:
+                close(step, case, "the systems came to agree, and nothing was lost")
+
+
+def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
+    common = {field: common_value(step, field) for field in group}
+    if None in common.values():
+        return
+    case.held = [field for field in case.held if field not in group]
+    touch(step, case)
+    for field, pair in common.items():
+        if pair is not None and pair[0] and step.record.agreed.get(field, MISSING) != pair[1]:
+            if case.reason == "drift":
+                step.record.author[field], step.record.agreed[field] = pair
+            else:
+                step.agree(field, pair[1], pair[0])
+
+
+def is_at_rest(step: Step, field: str) -> bool:
+    record = step.record
+    if any(side.awaits(field) or field in side.owed for side in record.sides.values()):
+        return False
+    return all_hold(step, field, record.agreed.get(field))
+
+
+def was_lost(step: Step, field: str, values: Values) -> bool:
+    agreed = step.record.agreed.get(field)
+    if field == EXISTS:
+        return any(value is not bool(agreed) for value in values.values())
+    for system, value in values.items():
+        end = step.entity.ends.get(system)
+        form = end.forms.get(field) if end else None
+        if form and key_in(form, value) != key_in(form, agreed):
+            return True
+    return False

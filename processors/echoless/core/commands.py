@@ -1,0 +1,179 @@
+"""What an operator can do to a record. Each act changes what is agreed or stopped; Write does the rest."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from echoless.core import breakers, cases
+from echoless.core.inputs import Assign, Command, Erase, Note, Release, Repair, Resolve
+from echoless.core.record import OPERATOR, Case, Side
+from echoless.core.step import Step
+from echoless.messages import EXISTS
+
+
+class Refused(Exception):
+    """The command does not apply to the record as it now is. Nothing has changed."""
+
+
+def obey(step: Step, command: Command) -> None:
+    match command:
+        case Resolve():
+            resolve(step, command)
+        case Assign():
+            assign(step, command)
+        case Release():
+            release(step, command)
+        case Repair():
+            repair(step, command)
+        case Erase():
+            erase(step, command)
+        case Note():
+            pass
+
+
+def open_case(step: Step, case_id: str) -> Case:
+    case = next((case for case in step.record.cases if case.case_id == case_id), None)
+    if case is None:
+        raise Refused("the case is already closed")
+    return case
+
+
+def assign(step: Step, command: Assign) -> None:
+    case = open_case(step, command.case_id)
+    if command.assignee is not None:
+        case.assignee = command.assignee or None
+    if command.deadline is not None:
+        case.deadline, case.overdue = command.deadline, False
+        step.wake(case.deadline)
+    step.updated[case.case_id] = (case, None)  # The values are as they were, so the revision is too.
+
+
+def resolve(step: Step, command: Resolve) -> None:
+    case = open_case(step, command.case_id)
+    if case.revision != command.revision:
+        raise Refused("the case has changed since it was read")
+    if case.reason == "circuit_open" and step.record.stop:
+        raise Refused("a stop ends with a release or a replay")
+    if unknown := command.values.keys() - case.fields.keys():
+        raise Refused(f"the case is not about {', '.join(sorted(unknown))}")
+    chosen = {field: (OPERATOR, value) for field, value in command.values.items()}
+    if command.choose is not None:
+        for field, values in case.fields.items():
+            offered = cases.reported_values(step, field) | values
+            if command.choose in offered:
+                chosen.setdefault(field, (command.choose, offered[command.choose]))
+        if not chosen:
+            raise Refused(f"{command.choose} has no value in this case")
+    for field, (author, value) in chosen.items():
+        adopt(step, field, author, value)
+    if not chosen:
+        dismiss(step, case)
+    elif waiting := [field for field in case.held if field not in chosen and case.fields.get(field)]:
+        case.held, case.fields = waiting, {field: case.fields[field] for field in waiting}
+        cases.touch(step, case)
+        return
+    cases.close(step, case, f"{'resolved' if chosen else 'dismissed'} by {command.by}: {command.why}")
+
+
+def adopt(step: Step, field: str, author: str, value: Any) -> None:
+    """Make a value agreed, and send it afresh wherever an earlier write was given up on."""
+    record = step.record
+    if field == EXISTS and value and author in step.entity.ends:
+        for name in step.entity.ends[author].forms:
+            reported = cases.reported_values(step, name)
+            if name not in record.agreed and author in reported:
+                record.agreed[name], record.author[name] = reported[author], author
+    step.agree(field, value, author)
+    step.verdicts[field] = "edit"
+    cases.note(step, field, author, value)
+    for system in step.entity.ends:
+        side = record.side(system)
+        step.owe(system, [field])
+        give_up(side, field)
+        if field == EXISTS:
+            side.left_out, side.unborn = False, side.exists is None and bool(value)
+
+
+def give_up(side: Side, field: str) -> None:
+    """Forget the writes of this field that will never be confirmed."""
+    if any(field in write.data and write.status in ("overdue", "rejected", "unknown") for write in side.pending):
+        for write in side.pending:
+            if write.status != "sent":
+                write.data.pop(field, None)
+        side.prune()
+
+
+def dismiss(step: Step, case: Case) -> None:
+    """Leave the systems as they are."""
+    for side in step.record.sides.values():
+        for field in case.fields:
+            side.owed.pop(field, None)
+            if case.reason != "write_rejected":
+                give_up(side, field)
+        if EXISTS in case.held and side.exists is False:
+            side.left_out = True
+
+
+def release(step: Step, command: Release) -> None:
+    record, stop = step.record, step.record.stop
+    if stop is None or stop.scope != command.scope or stop.since > command.since:
+        raise Refused("the record is not held by that stop")
+    other = step.gate.covering(step.record_id, record.entity, stop.system, stop.kind)
+    if other is not None and (other.scope != stop.scope or other.since > command.since):
+        record.stop = replace(other, system=stop.system, kind=stop.kind, offsets=stop.offsets)
+        if case := breakers.case_of(step):
+            case.detail = f"writes are stopped: {other.why}"
+            cases.touch(step, case)
+        if other.until is not None:
+            step.wake(other.until)
+        step.outcome = "held"
+        return
+    owed = [side for side in record.sides.values() if EXISTS in side.owed and side.will_exist() is not False]
+    if record.agreed.get(EXISTS) is False and owed:
+        if command.deletes is None:
+            raise Refused("a held delete needs a choice: apply, restore or skip")
+        if command.deletes != "apply":
+            step.agree(EXISTS, True, OPERATOR)
+            for side in record.sides.values():
+                side.left_out = command.deletes == "skip" and side.exists is False
+    breakers.lift(step, f"released by {command.by}: {command.why}")
+
+
+def repair(step: Step, command: Repair) -> None:
+    record = step.record
+    if record.turn != command.turn:
+        raise Refused("the record has changed since it was compared")
+    for system, data in command.reports.items():
+        side = record.side(system)
+        side.exists, side.unborn = data is not None, False
+        side.report = {} if data is None else side.report | data
+        for field in [EXISTS, *(data or ())]:
+            give_up(side, field)
+    for field, system in command.choose.items():
+        reported = cases.reported_values(step, field)
+        if system in reported:
+            adopt(step, field, system, reported[system])
+    if EXISTS not in record.agreed and any(side.exists for side in record.sides.values()):
+        record.agreed[EXISTS], record.author[EXISTS] = True, OPERATOR
+    for case in [case for case in record.cases if case.reason in ("drift", "stale")]:
+        waiting = [field for field in case.held if field not in command.choose]
+        if not waiting or all(cases.common_value(step, field) for field in waiting):
+            cases.close(step, case, f"reconciled by {command.by}: {command.why}")
+        elif waiting != case.held:
+            case.held, case.fields = waiting, {field: case.fields[field] for field in waiting}
+            cases.touch(step, case)
+
+
+def erase(step: Step, command: Erase) -> None:
+    """Versions and existence stay, so that an old event can bring back neither the record nor its values."""
+    record = step.record
+    if record.stop or any(write.status in ("sent", "applied") for s in record.sides.values() for write in s.pending):
+        raise Refused("the record is stopped or has writes on their way")
+    for case in list(record.cases):
+        case.fields = {}
+        cases.close(step, case, f"erased by {command.by}: {command.why}")
+    record.agreed = {field: value for field, value in record.agreed.items() if field == EXISTS}
+    record.author = {field: author for field, author in record.author.items() if field == EXISTS}
+    record.flips = {}
+    for side in record.sides.values():
+        side.report, side.pending, side.owed, side.ahead, side.grave = {}, [], {}, {}, side.newest

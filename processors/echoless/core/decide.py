@@ -1,0 +1,121 @@
+"""The way into the core. Every input is observed, and then Write runs."""
+
+from echoless.core import breakers, cases, commands, observe, receipts, timers, write
+from echoless.core.inputs import Change, Command, Invalid, Receipt, Release
+from echoless.core.record import OPERATOR, Stop
+from echoless.core.step import Step, value_of
+from echoless.messages import EXISTS, Outcome, Verdict
+from echoless.topology import End
+
+OUTCOMES: dict[Verdict, Outcome] = {
+    "edit": "passed",
+    "won": "passed",
+    "held": "held",
+    "lost": "rejected",
+    "not_owner": "rejected",
+    "immutable": "rejected",
+    "echo": "echo",
+    "stale": "stale",
+}
+"""The first of these that any field got is the outcome of the whole input."""
+
+
+def change(step: Step, end: End, event: Change, known: bool | None) -> None:
+    """`known` is None for a new event ID, and otherwise says whether it came with this same content.
+
+    Raises Unfit, with the record untouched, for a value that does not fit its field.
+    """
+    if known:
+        step.outcome = "duplicate"
+    elif event.replay == "again" and step.now - event.source.at > end.rules.dedup_window:
+        step.outcome = "stale"  # Observed so long ago that its ID is forgotten.
+    else:
+        keys = observe.differing(end, step.record.sides.get(end.system), event.data)
+        if known is None:
+            observe.observe(step, end, event, keys)
+        else:
+            step.outcome = "rejected"
+            values = {
+                f: cases.agreed_value(step, f) | {end.system: value_of(end.forms[f], event.data[f])} for f in keys
+            }
+            cases.file(step, "id_reused", f"{end.system} sent a known event ID with other content", values, True)
+        finish(step, end, event)
+    if step.outcome in end.rules.also and step.outcome in ("echo", "duplicate", "unchanged", "stale"):
+        cases.file(step, step.outcome, f"a routine {step.outcome} event from {end.system}", {}, False)
+
+
+def receipt(step: Step, end: End, event: Receipt) -> None:
+    """Raises Unfit, with the record untouched, if what the target found does not fit."""
+    receipts.take(step, end, event)
+    finish(step)
+
+
+def invalid(step: Step, event: Invalid) -> None:
+    step.outcome = "rejected"
+    cases.file(step, event.reason, event.detail, {}, True)
+
+
+def command(step: Step, order: Command) -> str:
+    """Returns what to say of it in the audit trail."""
+    try:
+        commands.obey(step, order)
+    except commands.Refused as refusal:
+        step.outcome = "rejected"
+        return f"{order.why} (not done: {refusal})"
+    step.outcome = step.outcome or "passed"
+    finish(step)
+    return order.why
+
+
+def timer(step: Step, clock: float, excused: timers.Excuse) -> None:
+    timers.fire(step, clock, excused)
+    stop = step.record.stop
+    if stop is not None and stop.until is not None:
+        if stop.until <= clock:
+            expiry = Release(
+                record=step.record_id, by=OPERATOR, why="the stop expired", scope=stop.scope, since=stop.since
+            )
+            command(step, expiry)
+        else:
+            step.wake(stop.until)
+    if step.record.cases:
+        cases.sweep(step)
+    step.outcome = step.outcome or ("held" if step.findings else "unchanged")
+
+
+def poison(step: Step, error: Exception) -> None:
+    """The rules failed on this record. Stop it, so that nothing is written from a state that missed an input."""
+    step.outcome = "held"
+    why = f"Echoless failed on this record ({type(error).__name__}); replay it once the fault is mended"
+    cases.file(step, "invalid_event", why, {}, True)
+    step.signal("internal_error", why)
+    if step.record.stop is None:
+        breakers.trip(step, Stop(step.record_id, step.now, "internal_error", why))
+        breakers.withhold(step)
+
+
+def finish(step: Step, end: End | None = None, cause: Change | None = None) -> None:
+    record = step.record
+    record.turn += 1
+    if record.cases:
+        cases.sweep(step)
+    if record.stop is None and (drafts := write.drafts(step)):
+        stop = breakers.check(step, end, cause) if end and cause else None
+        if stop is not None:
+            breakers.trip(step, stop)
+        else:
+            for draft in drafts:
+                write.send(step, draft, cause.happened_at if cause else step.now)
+    if record.stop is not None:
+        breakers.withhold(step)
+    if record.cases:
+        cases.sweep(step)
+
+    if record.agreed.get(EXISTS) is not False:
+        record.deleted_at = None
+    elif record.deleted_at is None:
+        record.deleted_at = step.now
+        step.wake(step.now + step.entity.rules.tombstone_window)
+    if step.outcome is None:
+        got = step.verdicts.values()
+        step.outcome = next((outcome for verdict, outcome in OUTCOMES.items() if verdict in got), "unchanged")

@@ -1,0 +1,162 @@
+"""Judge a system's edits: may it make them, and do they compete with another system's?"""
+
+from typing import Any, Literal
+
+from echoless.core import cases
+from echoless.core.inputs import Change, Values
+from echoless.core.record import MISSING, Side
+from echoless.core.step import Step, key_in, key_of, value_of
+from echoless.messages import EXISTS
+from echoless.topology import End, Policy
+
+Ruling = Literal["won", "lost", "held"]
+
+
+def judge(step: Step, end: End, side: Side, change: Change, bases: Values) -> None:
+    """`bases` has, for each edited field, what the system held before. Its report is already the new one."""
+    record, system, before = step.record, end.system, change.before or {}
+    values = {}
+    for field, base in bases.items():
+        value = end.forms[field].read(side.report[field])
+        if is_allowed(step, end, field, base, value):
+            values[field] = value
+            if base is MISSING:
+                bases[field] = before.get(field, MISSING)
+    if record.agreed.get(EXISTS) is not True and values and not survives_delete(step, end, side, change, values):
+        return
+
+    rulings: dict[tuple[str, ...], Ruling | None] = {}
+    for field, value in values.items():
+        spec = step.entity.fields[field]
+        if record.cases and record.holder(field):
+            step.verdicts[field] = "held"
+            cases.add(step, field, system, value)
+            continue
+        if spec.group not in rulings:
+            rulings[spec.group] = contest(step, end, side, change, spec.group, spec.conflict, bases)
+        ruling = rulings[spec.group]
+        step.verdicts[field] = ruling or "edit"
+        if ruling is None:
+            count_flip(step, end, field, value)
+            step.agree(field, value, system, value_of(end.forms[field], before[field]) if field in before else None)
+            if record.cases:
+                cases.note(step, field, system, value)
+
+
+def is_allowed(step: Step, end: End, field: str, base: Any, value: Any) -> bool:
+    record, spec, system = step.record, step.entity.fields[field], end.system
+    creating = base is MISSING and record.author.get(EXISTS) == system
+    reason: Literal["not_owner", "immutable"]
+    if system not in spec.owners and not (creating and system in spec.initial_by):
+        reason, detail = "not_owner", f"{system} changed a field that it does not own"
+    elif spec.immutable and key_in(end.forms[field], record.agreed.get(field)) is not None:
+        reason, detail = "immutable", f"{system} changed a field that never changes once it is set"
+    else:
+        return True
+    step.verdicts[field] = reason
+    put_back = bool(end.writes) and field in record.agreed and not record.holder(field)
+    cases.file(step, reason, detail, {field: cases.agreed_value(step, field) | {system: value}}, not put_back)
+    if field in record.agreed:
+        step.owe(system, [field])
+    return False
+
+
+def rivals(step: Step, end: End, side: Side, fields: tuple[str, ...], bases: Values) -> set[str]:
+    """The authors of agreed values among `fields` that this system had not seen when it acted."""
+    record, authors = step.record, set()
+    for field in fields:
+        author = record.author.get(field, end.system)
+        if author != end.system and field in end.forms:
+            form, base = end.forms[field], bases.get(field, side.report.get(field, MISSING))
+            unseen = key_of(form, None if base is MISSING else base) != key_in(form, record.agreed[field])
+            if unseen or (side.pending and side.awaits(field)):
+                authors.add(author)
+    return authors
+
+
+def rule(policy: Policy, system: str, against: set[str], side: Side, change: Change) -> Ruling:
+    """Only an approved rule picks a winner, and only for what is surely a new edit."""
+    if policy.kind == "review" or side.overflowed or change.replay:
+        return "held"
+    if policy.kind == "keep_first":
+        return "lost"
+    rank = {name: place for place, name in enumerate(policy.ranking)}
+    mine, best = rank.get(system, len(rank)), min(rank.get(rival, len(rank)) for rival in against)
+    if mine == best or any(rival.startswith("$") for rival in against):
+        return "held"
+    return "won" if mine < best else "lost"
+
+
+def contest(
+    step: Step, end: End, side: Side, change: Change, group: tuple[str, ...], policy: Policy, bases: Values
+) -> Ruling | None:
+    """Settle a group that competes, as one. None if it does not compete."""
+    against = rivals(step, end, side, group, bases)
+    if not against:
+        return None
+    system, ruling = end.system, rule(policy, end.system, against, side, change)
+    mine = {f: value_of(end.forms[f], side.report[f]) for f in group if f in side.report and f in end.forms}
+    values = {}
+    for field in group:
+        theirs = dict.fromkeys(against, step.record.agreed[field]) if field in step.record.agreed else {}
+        values[field] = theirs | ({system: mine[field]} if field in mine else {})
+    record_conflict(step, f"{system} and {' and '.join(sorted(against))} edited the same thing at once", values, ruling)
+    if ruling == "lost":
+        step.owe(system, group)
+    elif ruling == "won":
+        for field, value in mine.items():
+            kept = key_of(end.forms[field], side.report[field]) == key_in(
+                end.forms[field], step.record.agreed.get(field, MISSING)
+            )
+            if not kept and system in step.entity.fields[field].owners and step.verdicts.get(field) != "immutable":
+                step.agree(field, value, system)
+                cases.note(step, field, system, value)
+    return ruling
+
+
+def record_conflict(step: Step, detail: str, values: dict[str, Values], ruling: Ruling) -> None:
+    if ruling == "held":
+        cases.hold(step, "conflict", detail, values)
+    else:
+        cases.file(step, "conflict", f"{detail}; {step.system} {ruling} by the conflict policy", values, False)
+
+
+def survives_delete(step: Step, end: End, side: Side, change: Change, values: Values) -> bool:
+    """Judge edits to a record that is not agreed to exist. True if they go on to be judged as usual."""
+    record, system = step.record, end.system
+    if record.holder(EXISTS):
+        for field, value in values.items():
+            cases.add(step, field, system, value, to=EXISTS)
+        ruling: Ruling = "held"
+    elif EXISTS not in record.agreed:
+        refuse_existence(step, system, True, values)
+        ruling = "held"
+    else:
+        deleter = record.author[EXISTS]
+        ruling = rule(step.entity.conflict, system, {deleter}, side, change)
+        shown = {EXISTS: {deleter: False, system: True}} | {field: {system: value} for field, value in values.items()}
+        record_conflict(step, f"{system} edited a record that {deleter} deleted", shown, ruling)
+        if ruling == "won":
+            step.agree(EXISTS, True, system)
+    if ruling != "won":
+        step.verdicts.update(dict.fromkeys(values, ruling))
+    return ruling == "won"
+
+
+def refuse_existence(step: Step, system: str, exists: bool, values: Values) -> None:
+    """A refused create or delete is never undone: it waits for a person."""
+    step.verdicts[EXISTS] = "not_owner"
+    shown = {EXISTS: cases.agreed_value(step, EXISTS) | {system: exists}}
+    shown |= {field: {system: value} for field, value in values.items()}
+    cases.hold(step, "not_owner", f"{system} may not {'create' if exists else 'delete'} this record", shown)
+
+
+def count_flip(step: Step, end: End, field: str, value: Any) -> None:
+    record = step.record
+    if record.day_passed < 2 or field not in record.agreed:
+        return
+    previous, flips = record.flips.get(field, (MISSING, 0))
+    flips = flips + 1 if previous == value else 0
+    record.flips[field] = (record.agreed[field], flips)
+    if flips == end.rules.flips_alert:
+        step.signal("field_flipping", f"{field} keeps going back and forth between two values")

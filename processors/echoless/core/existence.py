@@ -1,0 +1,122 @@
+"""Creates and deletes. Existence is one more field, which every write and every report touches."""
+
+from echoless.core import cases, edits, first_start
+from echoless.core.inputs import Change
+from echoless.core.record import Pending, Side
+from echoless.core.step import Step, value_of
+from echoless.messages import EXISTS
+from echoless.topology import End
+
+
+def observe_presence(step: Step, end: End, side: Side, change: Change) -> None:
+    """The system has the record, and had not said so."""
+    record, system = step.record, end.system
+    first, agreed = side.exists is None, record.agreed.get(EXISTS)
+    side.exists, side.unborn, side.left_out = True, False, False
+    upsert = next((write for write in side.pending if write.data.get(EXISTS, True)), None)
+    if upsert is not None:
+        if EXISTS in upsert.data:
+            confirm(step, side, upsert, change)
+            side.retire(EXISTS, upsert)
+    elif agreed:
+        step.verdicts[EXISTS] = "agreed"
+        cases.note(step, EXISTS, system, True)
+    elif first and first_start.predates_us(end, change):
+        step.verdicts[EXISTS] = "first"
+        if agreed is None:
+            record.agreed[EXISTS], record.author[EXISTS] = True, system
+        elif not side.pending and EXISTS not in side.owed:
+            drift(step, system, True)
+    elif system not in step.entity.create_by:
+        edits.refuse_existence(step, system, True, {})
+    elif agreed is False and record.holder(EXISTS):
+        step.verdicts[EXISTS] = "held"
+        cases.add(step, EXISTS, system, True)
+    elif agreed is None or record.author[EXISTS] == system or not side.awaits(EXISTS):
+        create(step, system)
+    # Otherwise it crosses a delete, and its fields compete with that.
+
+
+def create(step: Step, system: str) -> None:
+    record = step.record
+    step.verdicts[EXISTS] = "edit"
+    for other in step.entity.ends:
+        side = record.side(other)
+        side.unborn = side.exists is None
+        if record.agreed and side.will_exist():
+            # Its delete is still owed, so it goes straight from the old record to the new one.
+            step.owe(other, side.report)
+    kept = {field for side in record.sides.values() for field in side.owed if field != EXISTS}
+    record.agreed, record.author = dict.fromkeys(kept), dict.fromkeys(kept, system)
+    step.agree(EXISTS, True, system)
+    cases.note(step, EXISTS, system, True)
+
+
+def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool) -> None:
+    record, system, agreed = step.record, end.system, step.record.agreed.get(EXISTS)
+    for write in list(side.pending):
+        if write.has_landed(change) and write.data.get(EXISTS, True):
+            # The system had our values when it deleted, though it never reported them.
+            side.exists = True
+            for field, raw in list(write.data.items()):
+                side.retire(field, write)
+                if field != EXISTS:
+                    side.report[field] = raw
+    if side.exists is False:
+        step.verdicts[EXISTS] = "unchanged"
+        return
+    delete = next((write for write in side.pending if write.data.get(EXISTS) is False), None)
+    if delete is not None:
+        confirm(step, side, delete, change)
+        side.pending = side.pending[side.pending.index(delete) + 1 :]
+        side.prune()
+    elif agreed is False or (agreed is None and side.exists):
+        step.verdicts[EXISTS] = "agreed"
+        cases.note(step, EXISTS, system, False)
+    elif found and side.exists is None:
+        step.verdicts[EXISTS] = "first"
+        if not side.unborn:
+            drift(step, system, False)
+    elif record.holder(EXISTS):
+        step.verdicts[EXISTS] = "held"
+        cases.add(step, EXISTS, system, False)
+    elif system not in step.entity.delete_by:
+        edits.refuse_existence(step, system, False, {})
+    else:
+        judge_delete(step, end, side, change)
+
+
+def judge_delete(step: Step, end: End, side: Side, change: Change) -> None:
+    record, system = step.record, end.system
+    before = {field: raw for field, raw in (change.before or {}).items() if field not in side.report}
+    crossed = {field: edits.rivals(step, end, side, (field,), before) for field in end.forms}
+    against = {rival for rivals in crossed.values() for rival in rivals}
+    if side.awaits(EXISTS) and record.author[EXISTS] != system:
+        against.add(record.author[EXISTS])
+    ruling = edits.rule(step.entity.conflict, system, against, side, change) if against else None
+    step.verdicts[EXISTS] = ruling or "edit"
+    if ruling is not None:
+        shown = {EXISTS: dict.fromkeys(against, True) | {system: False}}
+        shown |= {field: cases.agreed_value(step, field) for field, rivals in crossed.items() if rivals}
+        detail = f"{system} deleted a record that {' and '.join(sorted(against))} edited"
+        edits.record_conflict(step, detail, shown, ruling)
+    if ruling == "lost":
+        step.owe(system, [EXISTS])
+    elif ruling != "held":
+        step.agree(EXISTS, False, system)
+        cases.note(step, EXISTS, system, False)
+        for field, raw in before.items():
+            if field in end.forms and field not in record.agreed:
+                # What the record held, for the precondition of a delete that we pass on unseen.
+                record.agreed[field], record.author[field] = value_of(end.forms[field], raw), system
+
+
+def confirm(step: Step, side: Side, write: Pending, change: Change) -> None:
+    step.verdicts[EXISTS] = "echo"
+    step.confirm(side, write, change.happened_at)
+
+
+def drift(step: Step, system: str, exists: bool) -> None:
+    step.verdicts[EXISTS] = "held"
+    shown = {EXISTS: cases.agreed_value(step, EXISTS) | {system: exists}}
+    cases.hold(step, "drift", f"{system} {'still has' if exists else 'does not have'} this record", shown)

@@ -1,0 +1,52 @@
+"""First start: what a system already held is recorded, never written anywhere."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from echoless.core import cases
+from echoless.core.inputs import Change
+from echoless.core.record import MISSING, Side
+from echoless.core.step import Step, key_in, key_of
+from echoless.topology import End, Form
+
+
+def is_state(form: Form, change: Change, field: str, key: Hashable) -> bool:
+    """Whether a field's first report is what the system held anyway, rather than an edit."""
+    if change.op == "snapshot" or (change.changed is not None and field not in change.changed):
+        return True
+    return change.before is not None and key == key_of(form, change.before.get(field, MISSING))
+
+
+def is_clearing(form: Form, change: Change, field: str) -> bool:
+    """Whether an empty first report is a person removing a value."""
+    if change.before is not None and field in change.before:
+        return key_of(form, change.before[field]) is not None
+    return change.op == "update" and change.changed is not None
+
+
+def predates_us(end: End, change: Change) -> bool:
+    """Whether a system's first event about a record shows that it had the record before."""
+    if change.op != "upsert":
+        return change.op != "create"
+    untouched = {} if change.changed is None else {f: v for f, v in change.data.items() if f not in change.changed}
+    earlier = untouched | (change.before or {})
+    return any(field in end.forms and key_of(end.forms[field], raw) is not None for field, raw in earlier.items())
+
+
+def learn(step: Step, end: End, side: Side, field: str, raw: Any) -> None:
+    """Record a first report that is not the agreed value."""
+    record, form = step.record, end.forms[field]
+    value, key = form.read(raw), form.key(raw)
+    step.verdicts[field] = "first"
+    first_write = next((write for write in side.pending if field in write.data), None)
+    if first_write is not None and key in (None, key_of(form, first_write.expected.get(field))):
+        return  # The edit that explains the difference is on its way.
+    if side.owed.get(field) is not None and key == key_in(form, side.owed[field]):
+        return
+    if field not in record.agreed or (first_write is None and cases.all_hold(step, field, value)):
+        # The first word on this field, or the full value of which the others have a lossy copy.
+        record.agreed[field], record.author[field] = value, end.system
+        return
+    step.verdicts[field] = "held"
+    values = cases.agreed_value(step, field) | cases.reported_values(step, field) | {end.system: value}
+    cases.hold(step, "drift", f"{end.system} already held a different value when syncing began", {field: values})

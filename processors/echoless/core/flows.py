@@ -1,0 +1,63 @@
+"""The brake on a whole flow: counts by when changes happened, and the limits that they break."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from echoless.topology import End, Entity, Rules
+
+BUCKET = 5
+"""Seconds."""
+KEPT_BUCKETS = 720
+MIN_INVALID = 20
+"""Fewer invalid events in a minute are no trend, whatever their share."""
+
+Count = tuple[str | None, str, str, int]
+"""Entity, system, kind and bucket. A system's `event` and `invalid` counts have no entity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Breach:
+    signal: str
+    why: str
+    kind: str | None
+    """The kind of event to stop; None for all."""
+    stops: bool
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._buckets: dict[tuple[str | None, str, str], dict[int, int]] = {}
+
+    def add(self, count: Count, amount: int) -> None:
+        buckets = self._buckets.setdefault(count[:3], {})
+        buckets[count[3]] = buckets.get(count[3], 0) + amount
+        if len(buckets) > KEPT_BUCKETS:
+            del buckets[next(iter(buckets))]
+
+    def minute(self, entity: str | None, system: str, kind: str, bucket: int) -> int:
+        buckets = self._buckets.get((entity, system, kind), {})
+        return sum(buckets.get(earlier, 0) for earlier in range(bucket - 60 // BUCKET + 1, bucket + 1))
+
+    def breaches(self, entity: Entity, end: End, kind: str, bucket: int) -> Iterator[Breach]:
+        """The limits that this flow is over, in the minute that ends with `bucket`."""
+        rules, system = end.rules, end.system
+        counts = {name: self.minute(entity.name, system, name, bucket) for name in ("create", "update", "delete")}
+        if kind == "delete" and counts["delete"] > rules.deletes_per_minute:
+            yield Breach("deletes", f"more than {rules.deletes_per_minute:g} deletes in a minute", "delete", True)
+        total = sum(counts.values())
+        if total > min(rules.writes_per_minute, rules.writes_per_minute_alert):
+            why = f"{total} changes caused writes in a minute"
+            yield Breach("write_volume", why, None, total > rules.writes_per_minute)
+        if kind == "create" and end.writes:
+            ours = sum(self.minute(entity.name, other, "create", bucket) for other in entity.ends if other != system)
+            following = min(ours, counts["create"])
+            if following > min(rules.create_loop_per_minute, rules.create_loop_per_minute_alert):
+                why = f"{following} creates in a minute followed creates that were written to {system}"
+                yield Breach("create_loop", why, "create", following > rules.create_loop_per_minute)
+
+    def invalid_share(self, system: str, rules: Rules, bucket: int) -> Iterator[Breach]:
+        invalid = self.minute(None, system, "invalid", bucket)
+        share = invalid / max(self.minute(None, system, "event", bucket), invalid, 1)
+        if invalid >= MIN_INVALID and share >= min(rules.invalid_share, rules.invalid_share_alert):
+            why = f"{share:.0%} of the events in a minute were invalid"
+            yield Breach("invalid_share", why, None, share >= rules.invalid_share)

@@ -1,0 +1,161 @@
+"""Everything that can happen to a record. These shapes travel on the inbox, so only ever add fields at the end."""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+from echoless.messages import Coordinates, Reason, ReceiptStatus
+
+Values = dict[str, Any]
+"""Field name to JSON value."""
+
+Version = list[Any]
+"""Numbers, compared in order."""
+
+Op = Literal["upsert", "create", "update", "delete", "snapshot"]
+"""`create` and `update` are an `upsert` from a source that knows which it was."""
+
+NULL = Raw(b"null")
+
+
+def record_id(entity: str, key: str, account: str | None = None) -> str:
+    """The one name of a record: its Kafka key on our topics, and its row."""
+    if account is not None:
+        return f"{record_id(entity, key)}/{account}"
+    return f"{entity}/{key.replace('%', '%25').replace('/', '%2F')}"
+
+
+class Source(Struct, array_like=True, frozen=True, gc=False):
+    """Where a message stood in Kafka, and its timestamp there."""
+
+    topic: str
+    partition: int
+    offset: int
+    at: float
+
+    def coordinates(self) -> Coordinates:
+        return {"topic": self.topic, "partition": self.partition, "offset": self.offset}
+
+
+class Change(Struct, array_like=True, gc=False, tag="c"):
+    """One system's report on one record. Fields have our names and the system's spelling."""
+
+    entity: str
+    system: str
+    key: str
+    event_id: str
+    op: Op
+    data: Values
+    source: Source
+    original: Raw = NULL
+    version: Version | None = None
+    occurred_at: float | None = None
+    changed: list[str] | None = None
+    before: Values | None = None
+    account: str | None = None
+    causation_id: str | None = None
+    correlation_id: str | None = None
+    actor: str | None = None
+    etag: str | None = None
+    ours: bool = False
+    """The system vouches that this very event came from a write of ours."""
+    replay: Literal["", "again", "invalid"] = ""
+    """Set on a replay: `invalid` if the event was refused as such, and so has never been observed."""
+
+    @property
+    def happened_at(self) -> float:
+        return self.source.at if self.occurred_at is None else self.occurred_at
+
+
+class Receipt(Struct, array_like=True, gc=False, tag="r"):
+    entity: str
+    system: str
+    key: str
+    write_id: str
+    status: ReceiptStatus
+    source: Source
+    original: Raw = NULL
+    version: Version | None = None
+    found: Values | None = None
+    gone: bool = False
+    account: str | None = None
+    etag: str | None = None
+    assigned_key: str | None = None
+    detail: str | None = None
+    reason: Reason | None = None
+
+
+class Invalid(Struct, array_like=True, gc=False, tag="i"):
+    """A message that could not be taken in. It becomes a case of its own, and touches no record."""
+
+    detail: str
+    source: Source
+    original: Raw = NULL
+    system: str | None = None
+    entity: str | None = None
+    key: str | None = None
+    event_id: str | None = None
+    reason: Reason = "invalid_event"
+
+
+class Command(Struct, array_like=True, kw_only=True, tag=True):
+    """An operator's act. A repeated or outdated one does nothing."""
+
+    record: str
+    by: str
+    why: str
+
+
+class Resolve(Command, kw_only=True):
+    """Settle a case with one system's values, with new values, or both. With neither, dismiss it."""
+
+    case_id: str
+    revision: int
+    choose: str | None = None
+    values: Values = {}
+
+
+class Assign(Command, kw_only=True):
+    case_id: str
+    assignee: str | None = None
+    deadline: float | None = None
+
+
+class Release(Command, kw_only=True):
+    """Lift the stop `scope` that began no later than `since`: from one record or, with `record` empty, from all."""
+
+    scope: str
+    since: float
+    deletes: Literal["apply", "restore", "skip"] | None = None
+    """What to do with a held delete. With no choice, its record stays stopped."""
+
+
+class Repair(Command, kw_only=True):
+    """Take in what exports show (None: the record is missing there), then make the chosen systems' values agreed."""
+
+    entity: str
+    key: str
+    turn: int
+    """The record's turn when the repair was proposed; 0 if it was unknown."""
+    account: str | None = None
+    reports: dict[str, Values | None] = {}
+    choose: dict[str, str] = {}
+
+
+class Erase(Command, kw_only=True):
+    """Forget a record's values."""
+
+
+class Note(Command, kw_only=True):
+    """Put an act that changes no record, such as stopping a flow, in the audit trail."""
+
+    act: str
+
+
+class Tick(Struct, array_like=True, tag="t"):
+    """Ingest's word that source partitions are drained: (topic, partition, partitions in the topic, up to when)."""
+
+    marks: list[tuple[str, int, int, float]]
+
+
+Input = Change | Receipt | Invalid | Resolve | Assign | Release | Repair | Erase | Note | Tick

@@ -1,0 +1,134 @@
+"""Observe: which of the values that a system reports are old news, our own echo, or an edit?"""
+
+from collections.abc import Hashable
+from typing import Any
+
+from echoless.core import cases, edits, existence, first_start, order
+from echoless.core.inputs import Change, Values, Version
+from echoless.core.record import MISSING, Pending, Side
+from echoless.core.step import Step, key_in, key_of, value_of
+from echoless.messages import EXISTS
+from echoless.topology import BadValue, End
+
+
+class Unfit(Exception):
+    """An event does not fit the topology. It is raised before anything has changed."""
+
+
+def differing(end: End, side: Side | None, data: Values) -> dict[str, Hashable]:
+    """The comparison key of each value that is not spelled as in the system's last report.
+
+    Raises Unfit for one that does not fit its field. This is the only check of types, and it changes nothing.
+    """
+    known, forms, keys = side.report if side else {}, end.forms, {}
+    fields = [field for field, raw in data.items() if known.get(field, MISSING) != raw]
+    if end.inexact:
+        fields += [field for field in end.inexact if field in data]
+    for field in fields:
+        if field not in forms:
+            raise Unfit(f"{field} is not a field of {end.entity} in this worker's topology")
+        try:
+            keys[field] = forms[field].key(data[field])
+        except BadValue as error:
+            raise Unfit(f"{field}: {error}") from None
+    return keys
+
+
+def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], found: bool = False) -> None:
+    """Take in a report. `keys` is from `differing`; `found` marks what a failed write found."""
+    side = step.record.side(end.system)
+    stamp = order.stamp(side, change)
+    data, current = change.data, True
+    if side.newest is not None and stamp.behind(side.newest, bool(change.replay)):
+        data, current = order.fresh_part(step, end, side, change, stamp), False
+        if not data:
+            return
+    if side.pending and side.exists is not (change.op != "delete"):
+        side.moved[EXISTS] = step.record.seq
+    if change.op == "delete":
+        existence.observe_delete(step, end, side, change, found)
+        order.bury(side, change, stamp)
+        return
+    if side.exists is not True:
+        existence.observe_presence(step, end, side, change)
+
+    edited: Values = {}
+    skipped: list[str] = []
+    if side.pending and (change.causation_id or change.version):
+        # A write that has landed tells us something even of a value that did not move.
+        for write in side.pending:
+            if write.has_landed(change):
+                keys = keys | {f: key_of(end.forms[f], data[f]) for f in write.data if f in data and f not in keys}
+    for field, key in keys.items():
+        if field in data and not classify(step, end, side, change, field, key, edited):
+            skipped.append(field)
+    if skipped:
+        data = {field: raw for field, raw in data.items() if field not in skipped}
+    order.accept(side, change, stamp, data, current)
+    if edited:
+        edits.judge(step, end, side, change, edited)
+
+
+def classify(step: Step, end: End, side: Side, change: Change, field: str, key: Hashable, edited: Values) -> bool:
+    """Give one field its verdict, or add it to `edited` with its base. False leaves it as it was, version and all."""
+    form, record, raw = end.forms[field], step.record, change.data[field]
+    base = side.report.get(field, MISSING)
+    if side.pending:
+        queue = [write for write in side.pending if field in write.data]
+        if key != key_of(form, base):
+            side.moved[field] = record.seq
+        landed = next((w for w in reversed(queue) if w.has_landed(change)), None)
+        if landed is not None:
+            base = landed.data[field]
+            queue = queue[queue.index(landed) + 1 :]
+            confirm(step, side, landed, field, change.happened_at)
+            if key == key_of(form, base):
+                step.verdicts[field] = "echo"
+                return True
+        if key != key_of(form, base):
+            for write in queue:
+                if key == key_of(form, write.data[field]) and not is_later(write.landed, change.version):
+                    confirm(step, side, write, field, change.happened_at)
+                    step.verdicts[field] = "echo"
+                    return True
+            if landed is None and change.ours and queue:
+                landed, base = queue[0], queue[0].data[field]
+                confirm(step, side, landed, field, change.happened_at)
+            if landed is not None and not is_later(change.version, landed.landed):
+                altered(step, end, field, raw, base)
+                return True
+
+    if key == key_of(form, base):
+        step.verdicts[field] = "unchanged"
+    elif key == key_in(form, record.agreed.get(field, MISSING)):
+        step.verdicts[field] = "agreed"
+        if record.cases:
+            cases.note(step, field, end.system, form.read(raw))
+    elif base is MISSING and first_start.is_state(form, change, field, key):
+        first_start.learn(step, end, side, field, raw)
+    elif change.changed is not None and field not in change.changed:
+        return False  # It belongs to another event, which may not have arrived.
+    elif base is MISSING and key is None and not first_start.is_clearing(form, change, field):
+        step.verdicts[field] = "first"
+        if field in record.agreed:
+            step.owe(end.system, [field])
+    else:
+        edited[field] = base
+    return True
+
+
+def is_later(version: Version | None, than: Version | None) -> bool:
+    return version is not None and than is not None and version > than
+
+
+def confirm(step: Step, side: Side, write: Pending, field: str, at: float) -> None:
+    side.retire(field, write)
+    step.confirm(side, write, at)
+
+
+def altered(step: Step, end: End, field: str, raw: Any, written: Any) -> None:
+    form = end.forms[field]
+    step.verdicts[field] = "held"
+    values = {step.record.author.get(field, end.system): step.record.agreed.get(field, value_of(form, written))}
+    detail = f"{end.system} holds something other than what was written to it, and who changed it is not known"
+    cases.hold(step, "altered_write", detail, {field: values | {end.system: form.read(raw)}})

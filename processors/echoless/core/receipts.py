@@ -1,0 +1,132 @@
+"""Receipts: what became of our writes, by the word of whoever applied them."""
+
+from echoless.core import cases, edits, observe, order, write
+from echoless.core.inputs import Change, Op, Receipt, Source, Values, Version
+from echoless.core.record import MISSING, Pending, Side, Stamp
+from echoless.core.step import Step, key_of
+from echoless.messages import EXISTS, Reason
+from echoless.topology import End
+
+MAX_REFUSALS = 3
+"""Failed preconditions in a row that taught us nothing. Sending again would be a loop of our own."""
+
+
+def take(step: Step, end: End, receipt: Receipt) -> None:
+    side = step.record.side(end.system)
+    pending = next((sent for sent in side.pending if sent.write_id == receipt.write_id), None)
+    if pending is None:
+        if end.confirm == "none" and receipt.status not in ("applied", "unchanged"):
+            # Nothing was kept of this write, so nothing can tell when the matter is over.
+            finding = cases.file(step, reason_for(receipt), detail_for(end, receipt), {}, True)
+            assert finding.case is not None
+            finding.case.lost = True
+        return
+    step.correlation_id, step.hops = pending.correlation_id, pending.hops - 1
+    if receipt.status == "precondition_failed":
+        failed(step, end, side, pending, receipt)
+    elif receipt.status in ("rejected", "unknown"):
+        refuse(step, end, pending, receipt)
+    else:
+        applied(step, end, side, pending, receipt)
+
+
+def reason_for(receipt: Receipt) -> Reason:
+    return receipt.reason or ("outcome_unknown" if receipt.status == "unknown" else "write_rejected")
+
+
+def detail_for(end: End, receipt: Receipt) -> str:
+    what = "may or may not have applied" if receipt.status == "unknown" else "did not apply"
+    return f"{end.system} {what} write {receipt.write_id}" + (f": {receipt.detail}" if receipt.detail else "")
+
+
+def refuse(step: Step, end: End, pending: Pending, receipt: Receipt) -> None:
+    was, pending.status = pending.status, "unknown" if receipt.status == "unknown" else "rejected"
+    if pending.status != was:
+        values = {field: cases.agreed_value(step, field) for field in pending.data}
+        cases.file(step, reason_for(receipt), detail_for(end, receipt), values, True)
+
+
+def applied(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt) -> None:
+    side.refusals, side.etag = 0, receipt.etag
+    pending.status, pending.landed, pending.sent_at = "applied", receipt.version, step.now
+    step.wake(step.now + end.rules.confirm_within)
+    if end.confirm == "receipt":
+        step.confirm(side, pending, step.now)
+        write.take_as_reported(side, pending)
+        if receipt.version is not None:
+            side.newest = Stamp(receipt.version, receipt.source)
+            side.ahead.update({field: side.newest for field in pending.data if field != EXISTS})
+        for field in list(pending.data):
+            side.retire(field, pending)
+        return
+
+    again: Values = {}
+    for field, raw in list(pending.data.items()):
+        known = side.newest if field == EXISTS else order.stamp_of(side, field)
+        reported = bool(known and known.version and receipt.version and receipt.version <= known.version)
+        if field == EXISTS or field not in end.forms:
+            same = side.exists is raw
+        else:
+            same = key_of(end.forms[field], raw) == key_of(end.forms[field], side.report.get(field, MISSING))
+        queue = [sent for sent in side.pending if field in sent.data]
+        if not queue or not (reported or (same and receipt.status == "unchanged" and queue[0] is pending)):
+            continue
+        if not same and field in side.report and queue[-1] is pending and not step.record.holder(field):
+            again[field] = side.report[field]
+        else:
+            side.retire(field, pending)
+            step.owe(end.system, [] if same else [field])
+    for field, raw in again.items():
+        # The system reported past this write without ever showing it. Knowing that, look at its report again.
+        known = order.stamp_of(side, field)
+        assert known is not None
+        report = as_report(receipt, {field: raw}, known.version, known.source)
+        edited: Values = {}
+        observe.classify(step, end, side, report, field, key_of(end.forms[field], raw), edited)
+        edits.judge(step, end, side, report, edited)
+
+
+def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt) -> None:
+    """Nothing was written, and the later writes that built on this one will fail too."""
+    # With no version, what was found may be older than a change that has overtaken it.
+    overtaken = set() if receipt.version else {field for field, seq in side.moved.items() if seq >= pending.seq}
+    found = {field: raw for field, raw in (receipt.found or {}).items() if field not in overtaken}
+    keys = observe.differing(end, side, found)
+    known = side.report
+    learned = any(key != key_of(end.forms[field], known.get(field, MISSING)) for field, key in keys.items())
+    if learned or overtaken or receipt.gone is not (side.exists is False):
+        side.refusals = 0
+    elif pending is side.pending[0]:
+        side.refusals += 1
+    if side.refusals >= MAX_REFUSALS:
+        side.refusals = 0
+        receipt.detail = "its precondition keeps failing on values that look equal to ours; check `stored`"
+        refuse(step, end, pending, receipt)
+        return
+
+    fields = step.entity.fields
+    doomed = {member for field in pending.data if field in fields for member in fields[field].group}
+    everything = False
+    for sent in side.pending[side.pending.index(pending) :]:
+        everything = everything or EXISTS in sent.data
+        dropped = [field for field in sent.data if everything or field in doomed or sent is pending]
+        step.owe(end.system, dropped)
+        sent.data = {field: raw for field, raw in sent.data.items() if field not in dropped}
+    side.prune()
+    if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
+        observe.observe(step, end, as_report(receipt, found, receipt.version, receipt.source), keys, found=True)
+
+
+def as_report(receipt: Receipt, data: Values, version: Version | None, source: Source) -> Change:
+    op: Op = "delete" if receipt.gone else "upsert"
+    return Change(
+        receipt.entity,
+        receipt.system,
+        receipt.key,
+        receipt.write_id,
+        op,
+        data,
+        source,
+        version=version,
+        etag=receipt.etag,
+    )

@@ -1,0 +1,198 @@
+"""What is kept for one record. Rows are stored in these shapes, so only ever add fields at the end."""
+
+from typing import Any, Final, Literal
+
+from msgspec import Struct
+
+from echoless.core.inputs import Change, Source, Values, Version
+from echoless.messages import EXISTS, Reason
+
+MISSING: Final[Any] = object()
+"""Never reported, which is not the same as empty."""
+
+OPERATOR = "$operator"
+"""The author of a value that no system gave."""
+
+
+class Stamp(Struct, array_like=True, gc=False):
+    """A report's place in its system's history."""
+
+    version: Version | None
+    source: Source
+
+    def behind(self, known: "Stamp", replay: bool) -> bool:
+        """Versions decide. Without them it is arrival, unless the log shows that we are reading the past again."""
+        if self.version is not None and known.version is not None and self.version != known.version:
+            return self.version < known.version
+        mine, theirs = self.source, known.source
+        if mine.partition == theirs.partition and mine.topic == theirs.topic:
+            # A recreated topic starts its offsets again, but not its timestamps.
+            return mine.offset < theirs.offset and (mine.at < theirs.at or (replay and mine.at == theirs.at))
+        return replay and mine.at < theirs.at
+
+
+class Pending(Struct, array_like=True, gc=False, eq=False):
+    """A write that its target has not confirmed. A field leaves `data` when it is retired."""
+
+    write_id: str
+    seq: int
+    data: Values
+    expected: Values
+    sent_at: float
+    hops: int
+    correlation_id: str
+    status: Literal["sent", "applied", "overdue", "rejected", "unknown"] = "sent"
+    landed: Version | None = None
+
+    def has_landed(self, change: Change) -> bool:
+        """Whether the system had applied this write when it made that report."""
+        if self.write_id == change.causation_id:
+            return True
+        return self.landed is not None and change.version is not None and self.landed <= change.version
+
+
+class Chain(Struct, array_like=True, gc=False):
+    """The last echo from a system, which its next edit may be a reaction to."""
+
+    at: float
+    hops: int
+    correlation_id: str
+    answered: bool = False
+
+
+class Side(Struct, array_like=True, gc=False):
+    """What we know of the record in one system. Values are in that system's spelling."""
+
+    report: Values = {}
+    exists: bool | None = None
+    pending: list[Pending] = []
+    owed: Values = {}
+    """Fields that Write has yet to look at, each with the value it had before the edit, if known."""
+
+    # A field's stamp is in `ahead`, or else is `floor`. So a system that reports whole rows needs one stamp.
+    newest: Stamp | None = None
+    floor: Stamp | None = None
+    ahead: dict[str, Stamp] = {}
+    grave: Stamp | None = None
+    heard_at: float = 0
+    regressions: int = 0
+    etag: str | None = None
+
+    unborn: bool = False
+    """Never reported, and the record was created elsewhere: taken not to have it."""
+    left_out: bool = False
+    """It deleted its copy, and an operator chose to leave things so."""
+    moved: dict[str, int] = {}
+    """For fields that moved while writes were pending: the record's `seq` at the time."""
+    refusals: int = 0
+    overflowed: bool = False
+    """The pending queue has lost writes to its bound, so an apparent edit may be a late echo."""
+
+    chain: Chain | None = None
+    passed: list[float] = []
+
+    def will_exist(self) -> bool | None:
+        for write in reversed(self.pending):
+            if write.status != "rejected" and (EXISTS in write.data or self.exists is False):
+                return bool(write.data.get(EXISTS, True))
+        return False if self.exists is None and self.unborn else self.exists
+
+    def will_hold(self, field: str) -> Any:
+        """The field's value once the pending writes have landed, or MISSING."""
+        for write in reversed(self.pending):
+            if write.status != "rejected":
+                if field in write.data:
+                    return write.data[field]
+                if EXISTS in write.data:
+                    return None
+        return self.report.get(field, MISSING)
+
+    def awaits(self, field: str) -> bool:
+        return any(field in write.data for write in self.pending)
+
+    def retire(self, field: str, through: Pending) -> None:
+        """Take `field` from this write and those before it. Their creates and deletes are behind us too."""
+        for write in self.pending:
+            write.data.pop(field, None)
+            write.data.pop(EXISTS, None)
+            if write is through:
+                break
+        self.prune()
+
+    def prune(self) -> None:
+        self.pending = [write for write in self.pending if write.data]
+        if not self.pending:
+            self.moved = {}
+            self.overflowed = False
+
+
+class Case(Struct, gc=False, omit_defaults=True):
+    case_id: str
+    reason: Reason
+    detail: str
+    system: str | None
+    event_id: str | None
+    source: Source | None
+    opened_at: float
+    deadline: float
+    assignee: str | None = None
+    fields: dict[str, Values] = {}
+    """Field, then system, to the value that a person put there."""
+    held: list[str] = []
+    revision: int = 0
+    lost: bool = False
+    """A value was lost on the way, so only a person closes this."""
+    overdue: bool = False
+
+
+class Stop(Struct, gc=False, omit_defaults=True):
+    """A gate on Write. In the control topic it names what it covers; in a record, what it caught."""
+
+    scope: str
+    since: float
+    signal: str
+    why: str
+    by: str | None = None
+    entity: str | None = None
+    system: str | None = None
+    kind: str | None = None
+    record: str | None = None
+    until: float | None = None
+    offsets: list[Source] = []
+
+
+class Record(Struct, array_like=True, gc=False):
+    entity: str | None
+    key: str | None
+    account: str | None = None
+    agreed: Values = {}
+    """In our own spelling. A deleted record keeps its values, in case the delete is overruled."""
+    author: dict[str, str] = {}
+    sides: dict[str, Side] = {}
+    cases: list[Case] = []
+    stop: Stop | None = None
+    seq: int = 0
+    """Writes made so far."""
+    turn: int = 0
+    """Inputs taken so far."""
+    wake: float | None = None
+    deleted_at: float | None = None
+
+    day_began: float = 0
+    day_passed: int = 0
+    day_hops: int = 0
+    flips: dict[str, tuple[Any, int]] = {}
+    """For a busy record: each field's previous value, and how often it has gone straight back."""
+
+    def side(self, system: str) -> Side:
+        side = self.sides.get(system)
+        if side is None:
+            side = self.sides[system] = Side()
+        return side
+
+    def holder(self, field: str) -> Case | None:
+        """The case that holds this field, if any."""
+        for case in self.cases:
+            if field in case.held:
+                return case
+        return None

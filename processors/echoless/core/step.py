@@ -1,0 +1,137 @@
+"""One input applied to one record: what the rules read, and where they leave their results."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from msgspec import Raw, Struct
+
+from echoless.core.inputs import NULL, Source, Values
+from echoless.core.record import MISSING, Case, Chain, Pending, Record, Side, Stop
+from echoless.messages import EXISTS, Outcome, Reason, Verdict, WriteMessage
+from echoless.topology import BadValue, End, Entity, Form, Rules
+
+
+class Gate(Protocol):
+    """What only the world outside a record knows: whether its flow is stopped."""
+
+    def admit(self, record: str, end: End, kind: str, at: float) -> Stop | None:
+        """Count a change that is about to cause writes, or return the stop that holds it."""
+
+    def covering(self, record: str, entity: str | None, system: str | None, kind: str | None) -> Stop | None: ...
+
+
+@dataclass(slots=True)
+class Finding:
+    """All that one input raises for one reason: one dead letter, and a case if a person is needed."""
+
+    reason: Reason
+    detail: str
+    system: str | None
+    fields: dict[str, Values]
+    case: Case | None = None
+    quiet: bool = False
+
+
+class Signal(Struct, gc=False, omit_defaults=True):
+    """A call for attention. Signals of one incident become one alert."""
+
+    kind: str
+    detail: str
+    entity: str | None = None
+    system: str | None = None
+    key: str | None = None
+    case_id: str | None = None
+    over: bool = False
+    """The incident has been dealt with, so its next signal is a new alert."""
+
+
+class Step(Struct, gc=False):
+    record_id: str
+    record: Record
+    entity: Entity
+    now: float
+    gate: Gate
+
+    # The cause.
+    system: str | None = None
+    event_id: str | None = None
+    source: Source | None = None
+    original: Raw = NULL
+    actor: str | None = None
+    correlation_id: str | None = None
+    hops: int = 0
+
+    # The results.
+    outcome: Outcome | None = None
+    verdicts: dict[str, Verdict] = {}
+    echo_of: list[str] = []
+    confirmed: float = 0
+    """When the write that this input confirmed was sent."""
+    writes: list[tuple[End, WriteMessage, list[str]]] = []
+    findings: dict[Reason, Finding] = {}
+    updated: dict[str, tuple[Case, str | None]] = {}
+    """Cases that changed, each with its resolution if it closed."""
+    signals: list[Signal] = []
+    forget: bool = False
+
+    def rules(self, system: str | None) -> Rules:
+        end = self.entity.ends.get(system or "")
+        return end.rules if end else self.entity.rules
+
+    def wake(self, at: float) -> None:
+        if self.record.wake is None or at < self.record.wake:
+            self.record.wake = at
+
+    def signal(self, kind: str, detail: str) -> None:
+        self.signals.append(Signal(kind, detail, self.record.entity, self.system, self.record.key))
+
+    def agree(self, field: str, value: Any, author: str, before: Any = None) -> None:
+        """Make `value` the agreed one. Write will bring every system to it."""
+        self.record.agreed[field] = value
+        self.record.author[field] = author
+        for system, end in self.entity.ends.items():
+            if end.writes and (field in end.forms or field == EXISTS):
+                side = self.record.side(system)
+                if system != author or side.pending:
+                    side.owed.setdefault(field, before)
+
+    def confirm(self, side: Side, write: Pending, at: float) -> None:
+        """Tie this input to the write that it shows to have landed."""
+        if write.write_id not in self.echo_of:
+            self.echo_of.append(write.write_id)
+            self.confirmed = write.sent_at
+            side.chain = Chain(at, write.hops, write.correlation_id)
+
+    def owe(self, system: str, fields: Iterable[str]) -> None:
+        """Have Write look at these fields of one system again."""
+        end = self.entity.ends[system]
+        if end.writes:
+            owed = self.record.side(system).owed
+            for field in fields:
+                if field in end.forms or field == EXISTS:
+                    owed.setdefault(field, None)
+
+
+def key_of(form: Form, raw: Any) -> Hashable:
+    """The comparison key of a value that we kept. One that the topology no longer accepts equals nothing."""
+    try:
+        return object() if raw is MISSING else form.key(raw)
+    except BadValue:
+        return object()
+
+
+def key_in(form: Form, value: Any) -> Hashable:
+    """The comparison key that one of our values has once this system keeps it."""
+    try:
+        return object() if value is MISSING else form.key(form.write(value))
+    except BadValue:
+        return object()
+
+
+def value_of(form: Form, raw: Any) -> Any:
+    """A value that we kept, in our own spelling if the topology still accepts it."""
+    try:
+        return None if raw is MISSING else form.read(raw)
+    except BadValue:
+        return raw

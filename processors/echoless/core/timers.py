@@ -1,0 +1,72 @@
+"""What time alone brings: overdue writes, overdue cases and the end of a tombstone. It never brings a write."""
+
+from collections.abc import Callable
+
+from echoless.core import cases
+from echoless.core.record import MISSING, Pending, Side
+from echoless.core.step import Signal, Step, key_in, key_of
+from echoless.messages import EXISTS
+from echoless.topology import End
+
+Excuse = Callable[[End, float], bool]
+"""Whether a write sent at that time is merely part of a backlog that has had its alert."""
+
+
+def fire(step: Step, clock: float, excused: Excuse) -> None:
+    """`clock` is how far every source has been read. Deadlines go by it, so that lag fires none."""
+    record = step.record
+    record.wake = None
+    for system, side in record.sides.items():
+        if side.pending and system in step.entity.ends:
+            check_writes(step, step.entity.ends[system], side, clock, excused)
+    for case in record.cases:
+        if not case.overdue and case.deadline <= clock:
+            case.overdue = True
+            detail = f"a {case.reason} case has passed its deadline"
+            step.signals.append(Signal("case_overdue", detail, record.entity, case.system, record.key, case.case_id))
+        elif not case.overdue:
+            step.wake(case.deadline)
+    if record.deleted_at is not None:
+        ends_at = record.deleted_at + step.entity.rules.tombstone_window
+        busy = record.cases or record.stop or any(side.pending or side.exists for side in record.sides.values())
+        step.forget = ends_at <= clock and not busy
+        step.wake(ends_at if ends_at > clock else clock + step.entity.rules.tombstone_window)
+
+
+def check_writes(step: Step, end: End, side: Side, clock: float, excused: Excuse) -> None:
+    within = end.rules.confirm_within
+    newest = {field: write for write in side.pending for field in write.data}
+    unconfirmed = {}
+    for field, write in newest.items():
+        if write.status in ("rejected", "unknown") or (write.status == "sent" and end.delivered):
+            continue  # Already a case, or still in our own delivery, which ends with a receipt.
+        if write.sent_at + within > clock:
+            step.wake(write.sent_at + within)
+        elif needs_no_echo(step, end, side, field, write):
+            for sent in side.pending:
+                sent.data.pop(field, None)
+        elif write.status != "overdue" and not step.record.holder(field):
+            unconfirmed[field] = write
+    side.prune()
+    if not unconfirmed:
+        return
+    if excused(end, max(write.sent_at for write in unconfirmed.values())):
+        step.wake(clock + within)
+        return
+    for write in unconfirmed.values():
+        write.status = "overdue"
+    values = {field: cases.agreed_value(step, field) for field in unconfirmed}
+    detail = f"{end.system} has not confirmed a write within {within:g} s, and still differs"
+    cases.file(step, "unconfirmed_write", detail, values, True, end.system)
+
+
+def needs_no_echo(step: Step, end: End, side: Side, field: str, write: Pending) -> bool:
+    """Whether the system already reports where the writes would leave it."""
+    agreed = step.record.agreed
+    if field == EXISTS:
+        return bool(write.data[EXISTS]) is (side.exists if side.exists is not None or not side.unborn else False)
+    form = end.forms.get(field)
+    if form is None or (agreed.get(EXISTS) is False and not side.exists):
+        return True
+    reported = key_of(form, side.report.get(field, MISSING))
+    return reported in (key_of(form, write.data[field]), key_in(form, agreed.get(field, MISSING)))

@@ -1,0 +1,1 @@
+"""Engines run the agents: on Kafka with transactions, or in memory."""

@@ -1,0 +1,147 @@
+"""Every Kafka client that Echoless makes, and so every client setting."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from echoless.errors import EcholessError
+
+ENVIRONMENT = "ECHOLESS_KAFKA_"
+TIMEOUT = 30
+MAX_INTERNAL_BYTES = 64 * 1024 * 1024
+ELECTING = {
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
+"""A partition that is new, or whose broker has just died, answers so for a moment."""
+
+Place = tuple[str, int]
+"""A topic and a partition."""
+
+
+class Unreachable(EcholessError):
+    """No broker answers. A running worker waits for one; anything else gives up."""
+
+
+def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
+    """ECHOLESS_KAFKA_SECURITY_PROTOCOL is librdkafka's security.protocol, and so on."""
+    names = {name: name.removeprefix(ENVIRONMENT).lower() for name in environment if name.startswith(ENVIRONMENT)}
+    return {(n if n == "log_level" else n.replace("_", ".")): environment[name] for name, n in names.items()}
+
+
+class Cluster:
+    """The environment may change how clients connect and are tuned, but not what the guarantees rest on."""
+
+    def __init__(self, brokers: str) -> None:
+        self.brokers = brokers
+        self.environment = settings_from(os.environ)
+        self._last_error = ""
+        self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str()
+
+    def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
+        common = {"log_level": 2, "client.id": "echoless", "retry.backoff.ms": 5, "reconnect.backoff.max.ms": 1000}
+        try:
+            return client(common | tuning | self.environment | fixed | {"bootstrap.servers": self.brokers})
+        except KafkaException as error:
+            raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {error.args[0].str()}") from None
+
+    def topics(self, timeout: float = 10) -> dict[str, int]:
+        """Every topic, with its number of partitions."""
+        try:
+            return {name: len(t.partitions) for name, t in self.admin.list_topics(timeout=timeout).topics.items()}
+        except KafkaException:
+            self.admin.poll(0)
+            why = f" ({self._last_error})" if self._last_error else ""
+            raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}") from None
+
+    def consumer(self, group: str = "echoless.reader", **tuning: Any) -> Consumer:
+        """Reads only what is committed, and commits nothing itself. It joins `group` only if it subscribes."""
+        defaults = {
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 5,
+            "fetch.max.bytes": 8 * 1024 * 1024,
+            "queued.max.messages.kbytes": 16 * 1024,
+            "session.timeout.ms": 10_000,
+            "heartbeat.interval.ms": 1000,
+            "topic.metadata.refresh.interval.ms": 30_000,
+            "auto.offset.reset": "earliest",
+        }
+        fixed = {
+            "group.id": group,
+            "group.protocol": "classic",
+            # Eager: each rebalance starts from committed offsets, so no partition is ever half handed over.
+            "partition.assignment.strategy": "roundrobin",
+            "isolation.level": "read_committed",
+            "enable.auto.commit": False,
+            "enable.auto.offset.store": False,
+            "enable.partition.eof": True,
+            "receive.message.max.bytes": 2 * MAX_INTERNAL_BYTES,
+        }
+        consumer: Consumer = self._make(Consumer, defaults, fixed | {k.replace("_", "."): v for k, v in tuning.items()})
+        return consumer
+
+    def producer(self, transactional_id: str) -> Producer:
+        """Fences the last holder of this ID, and settles what it left open."""
+        tuning = {
+            "linger.ms": 50,  # A commit flushes at once.
+            "compression.type": "lz4",
+            "batch.size": 900_000,
+            "queue.buffering.max.messages": 0,
+            # A dead worker's open transaction blocks its partitions for this long, plus the broker's 10 s sweep.
+            "transaction.timeout.ms": 8000,
+        }
+        fixed = {
+            "transactional.id": transactional_id,
+            "partitioner": "murmur2_random",
+            "message.max.bytes": MAX_INTERNAL_BYTES,
+            "delivery.report.only.error": False,
+        }
+        producer: Producer = self._make(Producer, tuning, fixed)
+        producer.init_transactions(TIMEOUT)
+        return producer
+
+    def offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
+        """Open transactions count: stopping at the last stable offset could miss committed messages beyond it."""
+        asked = {TopicPartition(*place): spec for place in places}
+        if not asked:
+            return {}
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            answers = self.admin.list_offsets(
+                asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
+            )
+            try:
+                return {(where.topic, where.partition): answer.result().offset for where, answer in answers.items()}
+            except KafkaException as failure:
+                if failure.args[0].code() not in ELECTING or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+    def starts(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self.offsets(places, OffsetSpec.earliest())
+
+    def ends(self, places: Iterable[Place]) -> dict[Place, int]:
+        return self.offsets(places, OffsetSpec.latest())
+
+    def identities(self, topics: Iterable[str]) -> dict[str, str]:
+        """An ID for each topic, which changes if it is deleted and made again."""
+        answers = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
+        return {topic: str(answer.result().topic_id) for topic, answer in answers.items()}

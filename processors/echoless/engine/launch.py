@@ -1,0 +1,54 @@
+"""What `echoless run` does: check the cluster, then run a worker for each role until a signal comes."""
+
+import gc
+import signal
+import sys
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from pathlib import Path
+from threading import Event
+
+import structlog
+
+from echoless.agents.control import Control
+from echoless.agents.pipeline import guard_stages
+from echoless.engine import layout, topics
+from echoless.engine.cluster import Cluster
+from echoless.engine.worker import Worker
+from echoless.topology import Plan
+
+Job = Callable[[Event], None]
+"""Runs until the event is set."""
+
+
+def launch(plan: Plan, brokers: str, state_dir: Path) -> None:
+    configure_logs()
+    cluster = Cluster(brokers)
+    topics.ensure(cluster, plan, guard_stages(plan, Control(plan.topics.control)))
+    layout.pin(cluster, plan)
+    run_all([Worker(plan, cluster, state_dir, "guard", guard_stages).run])
+
+
+def run_all(jobs: list[Job]) -> None:
+    """SIGTERM, SIGINT or the failure of one job ends them all cleanly."""
+    stop = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    # A batch is many short-lived containers and no cycles, so frequent collections would find nothing.
+    gc.freeze()
+    gc.set_threshold(500_000)
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(job, stop) for job in jobs]
+        wait(running, return_when=FIRST_EXCEPTION)
+        stop.set()
+    for job in running:
+        job.result()
+
+
+def configure_logs() -> None:
+    """One JSON object to a line, or plain lines for a person at a terminal."""
+    render = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), render],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

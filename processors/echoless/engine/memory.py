@@ -1,0 +1,121 @@
+"""`Guard`: the worker's agents, with state in memory and no broker."""
+
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+from echoless.agents.base import Output
+from echoless.agents.control import Control
+from echoless.agents.expiry import TIMERS, row_key
+from echoless.agents.pipeline import guard_stages
+from echoless.agents.state import PACK, MemoryStore, State
+from echoless.codec import dumps, loads
+from echoless.core.inputs import Source, Tick
+from echoless.errors import UsageError
+from echoless.formats.base import Message
+from echoless.topology import Plan, load
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    """A message that a worker would have sent. Numbers that are not whole are `Decimal`."""
+
+    topic: str
+    key: str | None
+    value: Any
+    """A dict; None where a closed case leaves the cases topic."""
+    headers: dict[str, str]
+
+
+class Guard:
+    """Decides exactly as a worker does, one event at a time."""
+
+    def __init__(self, topology: str | PathLike[str] | dict[str, Any] | Plan) -> None:
+        self.plan = replace(topology if isinstance(topology, Plan) else load(topology), partitions=1)
+        self.control = Control(self.plan.topics.control)
+        self._stages = guard_stages(self.plan, self.control)
+        self._sources = self._stages[0].topics
+        self.states = {topic: State(MemoryStore()) for stage in self._stages for topic in stage.topics}
+        self._agents = {t: stage.start(t, 0, self.states[t]) for stage in self._stages for t in stage.topics}
+        self._offsets: Counter[str] = Counter()
+        self._now: float | None = None
+        self._ticked = -math.inf
+
+    def feed(
+        self,
+        topic: str,
+        value: Any,
+        at: float | None = None,
+        key: Any = None,
+        headers: Mapping[str, str | bytes] | None = None,
+    ) -> list[Published]:
+        """Take one message from a changes topic or the receipts topic, and return all that follows from it.
+
+        `value` and `key` are bytes, text, or what JSON can hold. `at` is seconds since 1970: by default the last time
+        given, or else the clock's.
+        """
+        if topic not in self._sources:
+            raise UsageError(f"the topology does not read {topic!r}, only {', '.join(self._sources)}")
+        if at is not None:
+            self._now = at
+        now = time.time() if self._now is None else self._now
+        published = self._tick(now) if now >= self._ticked + 1 else []
+        pairs = [(name, as_bytes(header)) for name, header in (headers or {}).items()]
+        return published + self.send([(topic, 0, as_bytes(key), as_bytes(value), list(pairs))], now)
+
+    def advance(self, to: float) -> list[Published]:
+        """Let time pass, and return what falls due."""
+        self._now = to
+        return self._tick(to)
+
+    def send(self, outputs: list[Output], now: float) -> list[Published]:
+        """Put messages on any topics, internal ones too, and run the agents until they are at rest."""
+        queue, published = deque(outputs), []
+        while queue:
+            topic, _, key, value, headers = queue.popleft()
+            if agent := self._agents.get(topic):
+                out: list[Output] = []
+                agent.handle([Message(Source(topic, 0, self._offsets[topic], now), key, value, headers)], now, out)
+                self._offsets[topic] += 1
+                self.states[topic].commit()
+                queue += out
+            elif topic != self.control.topic:
+                named = {name: str(header) for name, header in headers or ()}
+                published.append(Published(topic, key.decode() if key else None, value and loads(value), named))
+        return published
+
+    def _tick(self, now: float) -> list[Published]:
+        self._ticked, published = now, []
+        state, tick = self.states[self.plan.topics.inbox], self._stages[0].tick
+        assert tick is not None
+        while True:
+            out: list[Output] = []
+            tick(Tick([(topic, 0, 1, now) for topic in self._sources]), now, out)
+            published += self.send(out, now)
+            if not any(state.scan(prefix, row_key(prefix, now + 1), 1) for prefix in (TIMERS, PACK)):
+                return published
+
+
+def as_bytes(value: Any) -> bytes | None:
+    if value is None or isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    try:
+        encoded = dumps(value)
+        # The encoder writes NaN as null, which would clear a field.
+        return repr(value).encode() if b"null" in encoded and has_nan(value) else encoded
+    except RecursionError:
+        return b"[" * 10_000
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the value cannot be written as JSON: {error}") from None
+
+
+def has_nan(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(has_nan, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, float) and not math.isfinite(value)

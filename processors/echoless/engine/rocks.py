@@ -1,0 +1,99 @@
+"""A partition's rows on local disk. They are only ever a copy of what the changelog holds."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch, WriteOptions
+
+from echoless.agents.state import Rows
+
+CACHE_BYTES = 96 * 1024 * 1024
+"""Shared by all of a worker's partitions."""
+BUFFER_BYTES = 6 * 1024 * 1024
+
+
+class DiskFault(Exception):
+    """The local copy cannot be read or written. Nothing is lost: the changelog has it all."""
+
+
+@cache
+def options() -> Options:
+    table = BlockBasedOptions()
+    table.set_block_cache(Cache(CACHE_BYTES))
+    table.set_bloom_filter(10, False)
+    table.set_cache_index_and_filter_blocks(True)
+    table.set_pin_l0_filter_and_index_blocks_in_cache(True)
+    chosen = Options(raw_mode=True)
+    chosen.create_if_missing(True)
+    chosen.set_block_based_table_factory(table)
+    chosen.set_compression_type(DBCompressionType.lz4())
+    chosen.set_write_buffer_size(BUFFER_BYTES)
+    chosen.set_max_open_files(256)
+    chosen.set_keep_log_file_num(2)
+    return chosen
+
+
+class RocksStore:
+    """No write-ahead log: a crash loses the latest batches whole, with their offsets, and they are restored."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._unlogged = WriteOptions()
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        try:
+            self._db = Rdict(str(path), options())
+        except Exception:  # rocksdict raises nothing narrower.
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        try:
+            self._db = Rdict(str(self.path), options())
+        except Exception as error:
+            raise DiskFault(f"{self.path}: {error}") from None
+
+    def wipe(self) -> None:
+        self.close()
+        self._start_afresh()
+
+    def close(self) -> None:
+        with suppress(Exception):  # What could not be flushed is restored.
+            self._db.close()
+
+    def _fault(self, error: Exception) -> DiskFault:
+        self.close()
+        shutil.rmtree(self.path, ignore_errors=True)
+        return DiskFault(f"{self.path}: {error}")
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        try:
+            return self._db.get(keys)  # type: ignore[arg-type, return-value]
+        except Exception as error:
+            raise self._fault(error) from None
+
+    def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
+        rows = self._db.iter(ReadOptions())
+        rows.seek(start)
+        while rows.valid() and (key := rows.key()) < stop:
+            yield key, rows.value()
+            rows.next()
+        try:
+            rows.status()
+        except Exception as error:
+            del rows
+            raise self._fault(error) from None
+
+    def write(self, rows: Rows) -> None:
+        batch = WriteBatch(raw_mode=True)
+        for key, value in rows.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        try:
+            self._db.write(batch, self._unlogged)
+        except Exception as error:
+            raise self._fault(error) from None

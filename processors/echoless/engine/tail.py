@@ -1,0 +1,77 @@
+"""Reading partitions outside any group: to restore state, to follow the control topic, or to look at something."""
+
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+
+from echoless.agents.control import Control
+from echoless.engine.cluster import Cluster, Place
+from echoless.errors import EcholessError
+from echoless.topology import Plan
+
+STALL = 180
+"""Seconds without progress, after which the end counts as unreachable."""
+
+
+def fetch(consumer: Consumer, count: int, timeout: float) -> list[Any]:
+    """Up to `count` messages and events, as soon as there is one."""
+    first = consumer.consume(1, timeout)
+    return first + consumer.consume(count - 1, 0) if first else []
+
+
+class Tail:
+    """Reads from `starts`. `behind` holds the partitions that are short of where they ended when it began."""
+
+    def __init__(self, cluster: Cluster, starts: dict[Place, int]) -> None:
+        self.ends = cluster.ends(starts)
+        self.behind = {place for place, start in starts.items() if max(start, 0) < self.ends[place]}
+        self._consumer = cluster.consumer()
+        self._consumer.assign([TopicPartition(*place, start) for place, start in starts.items()])
+        self._progress_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def poll(self, timeout: float) -> list[Any]:
+        """The next messages, as the client's own objects."""
+        messages = []
+        for message in fetch(self._consumer, 10_000, timeout):
+            error = message.error()
+            if error is None:
+                messages.append(message)
+            elif error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            elif message.offset() >= self.ends[place := (message.topic(), message.partition())]:
+                # Markers, aborts and compaction leave gaps, so there may be no message just before the end.
+                self.behind.discard(place)
+        if self.behind:
+            for at in self._consumer.position([TopicPartition(*place) for place in self.behind]):
+                if at.offset >= self.ends[at.topic, at.partition]:
+                    self.behind.discard((at.topic, at.partition))
+        if messages or not self.behind:
+            self._progress_at = time.monotonic()
+        elif time.monotonic() - self._progress_at > STALL:
+            topic, partition = min(self.behind)
+            raise EcholessError(f"{topic} [{partition}] cannot be read to its end; a transaction may be hanging there")
+        return messages
+
+    def __iter__(self) -> Iterator[Any]:
+        """Every message up to those ends, and perhaps a few beyond."""
+        while self.behind:
+            yield from self.poll(0.1)
+
+
+def read_control(cluster: Cluster, plan: Plan) -> Control:
+    control = Control(plan.topics.control)
+    with Tail(cluster, {(control.topic, 0): OFFSET_BEGINNING}) as tail:
+        for message in tail:
+            control.apply(message.key(), message.value())
+    return control

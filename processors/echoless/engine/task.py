@@ -1,0 +1,109 @@
+"""One partition as a worker holds it: its agent, its state, and how far both have come."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from echoless.agents.base import Agent, Stage
+from echoless.agents.inbox import require_format
+from echoless.agents.state import MemoryStore, State
+from echoless.codec import FORMAT, decoder, dumps
+from echoless.engine.cluster import Place
+from echoless.engine.rocks import RocksStore
+from echoless.errors import EcholessError
+
+CHECKPOINT = b"\0checkpoint"
+"""The last changelog message of each commit."""
+COPY = b"\0copy"
+"""Local only: which changelog this store is a copy of, and up to where."""
+TRUSTED_FOR = 12 * 3600
+"""Kafka keeps tombstones for a day, so a copy much older than that may have missed deletions."""
+
+
+class Checkpoint(Struct):
+    format: int
+    topic_id: str
+    offset: int
+    """The next input to handle. It outlives the group's offsets, and their being rewound."""
+
+
+class Copy(Struct):
+    format: int
+    topic_id: str
+    offset: int
+    at: float
+
+
+_checkpoint = decoder(Checkpoint).decode
+_copy = decoder(Copy).decode
+
+
+@dataclass(slots=True)
+class Task:
+    stage: Stage
+    topic: str
+    partition: int
+    offset: int
+    """The next input to handle; negative if none was ever committed."""
+    topic_id: str
+    changelog_id: str
+    disk: RocksStore | None
+    state: State = field(init=False)
+    agent: Agent | None = None
+    """None until the state is restored."""
+    fetching: bool = False
+    end: int = -1
+    """Where the partition last ended."""
+    drained: float = 0
+    logged: int = -1
+
+    def __post_init__(self) -> None:
+        self.state = State(self.disk or MemoryStore())
+
+    @property
+    def log(self) -> Place:
+        assert self.stage.changelog is not None
+        return self.stage.changelog, self.partition
+
+    def restore_from(self, start: int, end: int) -> int:
+        """Where to read the changelog from, given its bounds. A local copy that cannot be trusted is wiped."""
+        assert self.disk is not None
+        row = self.state.get(COPY)
+        copy: Copy | None = _copy(row) if row else None
+        if copy is not None:
+            require_format(copy.format, str(self.disk.path))
+            fresh = time.time() - copy.at < TRUSTED_FOR
+            if copy.topic_id == self.changelog_id and start <= copy.offset <= end and fresh:
+                return copy.offset
+            self.disk.wipe()
+        return start
+
+    def restore(self, messages: list[Any]) -> None:
+        self.state.staged = {message.key(): message.value() for message in messages}
+        self.save(messages[-1].offset())
+
+    def save(self, logged: int) -> None:
+        """Write the staged rows to disk, as one batch with the changelog offset that they reach."""
+        self.state.put(COPY, dumps(Copy(FORMAT, self.changelog_id, logged + 1, time.time())))
+        self.state.commit()
+
+    def start(self) -> None:
+        if row := self.state.get(CHECKPOINT):
+            checkpoint: Checkpoint = _checkpoint(row)
+            require_format(checkpoint.format, self.log[0])
+            if checkpoint.topic_id == self.topic_id:
+                self.offset = max(self.offset, checkpoint.offset)
+        elif self.disk is not None and self.offset > 0:
+            raise EcholessError(
+                f"{self.log[0]} [{self.partition}] is empty, though {self.topic} has been processed: the state is lost."
+                " Restore that topic, or start afresh under another topology name"
+            )
+        self.agent = self.stage.start(self.topic, self.partition, self.state)
+
+    def checkpoint(self) -> bytes:
+        return dumps(Checkpoint(FORMAT, self.topic_id, self.offset))
+
+    def note_logged(self, error: Any, message: Any) -> None:
+        self.logged = message.offset()

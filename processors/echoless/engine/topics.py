@@ -1,0 +1,104 @@
+"""Create the topics that a topology needs, and refuse those that would break a guarantee."""
+
+import time
+from dataclasses import dataclass, field
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
+
+from echoless.agents.base import Stage
+from echoless.engine.cluster import MAX_INTERNAL_BYTES, TIMEOUT, Cluster
+from echoless.errors import EcholessError
+from echoless.topology import Plan
+
+DAY_MS = 86_400_000
+PUBLIC_BYTES = 1_000_000
+LARGE = {"max.message.bytes": str(MAX_INTERNAL_BYTES)}
+COMPACT = {
+    "cleanup.policy": "compact",
+    "segment.bytes": str(128 * 1024 * 1024),
+    "max.compaction.lag.ms": str(DAY_MS),  # So that what expires or is erased really leaves.
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    partitions: int
+    config: dict[str, str] = field(default_factory=dict)
+    exact: bool = False
+    """Any other number of partitions would scatter a record's inputs or its state."""
+    written: bool = True
+
+
+def needs(plan: Plan, stages: list[Stage], existing: dict[str, int]) -> dict[str, Need]:
+    own, many = plan.topics, plan.partitions
+    wanted = {topic: Need(many, written=False) for stage in stages for topic in stage.topics}
+    wanted |= {end.writes: Need(many) for e in plan.entities.values() for end in e.ends.values() if end.writes}
+    wanted |= {
+        own.inbox: Need(many, LARGE | {"cleanup.policy": "delete", "retention.ms": str(7 * DAY_MS)}, exact=True),
+        own.decisions: Need(many, {"retention.ms": str(30 * DAY_MS)}, exact=True),
+        own.cases: Need(many, COMPACT, exact=True),
+        own.dead_letter: Need(many, {"retention.ms": str(30 * DAY_MS)}),
+        own.alerts: Need(1),
+        own.signals: Need(1, {"retention.ms": str(DAY_MS)}, exact=True),
+        own.control: Need(1, COMPACT, exact=True),
+    }
+    for stage in stages:
+        if stage.changelog:
+            topic = stage.topics[0]
+            partitions = wanted[topic].partitions if wanted[topic].exact else existing.get(topic, many)
+            wanted[stage.changelog] = Need(partitions, COMPACT | LARGE, exact=True)
+    return wanted
+
+
+def ensure(cluster: Cluster, plan: Plan, stages: list[Stage]) -> None:
+    existing = cluster.topics()
+    wanted = needs(plan, stages, existing)
+    if faults := check(cluster, {name: need for name, need in wanted.items() if name in existing}, existing):
+        raise EcholessError("\n".join(faults))
+    missing = [
+        NewTopic(name, need.partitions, plan.replication or -1, config=need.config)
+        for name, need in wanted.items()
+        if name not in existing
+    ]
+    if not missing:
+        return
+    for name, answer in cluster.admin.create_topics(missing, operation_timeout=TIMEOUT).items():
+        try:
+            answer.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise EcholessError(f"cannot create the topic {name}: {error.args[0].str()}") from None
+    deadline = time.monotonic() + TIMEOUT
+    while not wanted.keys() <= cluster.topics().keys() and time.monotonic() < deadline:
+        time.sleep(0.1)
+
+
+def configs(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
+    if not topics:
+        return {}
+    asked = [ConfigResource(ResourceType.TOPIC, name) for name in topics]
+    found = {}
+    for topic, answer in cluster.admin.describe_configs(asked, request_timeout=TIMEOUT).items():
+        try:
+            found[topic.name] = {name: entry.value for name, entry in answer.result().items()}
+        except KafkaException as error:
+            raise EcholessError(f"cannot read the settings of {topic.name}: {error.args[0].str()}") from None
+    return found
+
+
+def check(cluster: Cluster, wanted: dict[str, Need], existing: dict[str, int]) -> list[str]:
+    """What is wrong with topics that exist, in plain sentences."""
+    faults = []
+    for name, config in configs(cluster, [name for name, need in wanted.items() if need.written]).items():
+        need = wanted[name]
+        if need.exact and existing[name] != need.partitions:
+            faults.append(f"{name} has {existing[name]} partitions, and must have {need.partitions}")
+        # Writes are partial and keyed by record, so compacting them would lose edits.
+        policy = need.config.get("cleanup.policy", "delete")
+        if config["cleanup.policy"] != policy:
+            faults.append(f"{name} has cleanup.policy={config['cleanup.policy']}, and must have {policy}")
+        size = int(need.config.get("max.message.bytes", PUBLIC_BYTES))
+        if int(config["max.message.bytes"]) < size:
+            faults.append(f"{name} has max.message.bytes={config['max.message.bytes']}, and needs at least {size}")
+    return faults

@@ -1,0 +1,112 @@
+"""Echoless's own format, for changes and for receipts."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from echoless.core.inputs import Change, Receipt
+from echoless.formats.base import BadEvent, Decoder, Message, identifier, number, parse, time_of, version_of
+from echoless.messages import ChangeMessage, ReceiptMessage
+from echoless.topology import BadValue, End, Plan
+
+Shape = TypeVar("Shape")
+
+
+def changes(ends: Sequence[End]) -> Decoder:
+    by_entity = {end.entity: end for end in ends}
+    shape = TypeAdapter(ChangeMessage)
+
+    def decode(message: Message) -> list[Change]:
+        document, original = parse(message.value)
+        try:
+            event = checked(shape, document)
+            end = by_entity.get(event["entity"])
+            if end is None:
+                raise BadEvent(f"this topic carries no such entity, only {', '.join(by_entity)}")
+            get: Callable[[str], Any] = event.get
+            paths = end.paths
+            op, data, version = event.get("op") or "upsert", get("data"), get("version")
+            if data is None and op != "delete":
+                raise BadEvent("data is required, unless the event is a delete")
+            changed, before, account, actor = get("changed"), get("before"), get("account"), get("actor")
+            occurred_at = get("occurred_at")
+            if occurred_at is None and type(version) is str and number(version) is None:
+                occurred_at = version
+            return [
+                Change(
+                    end.entity,
+                    end.system,
+                    identifier(event["key"], "key"),
+                    identifier(event["event_id"], "event_id"),
+                    op,
+                    {} if data is None or op == "delete" else paths.pick(data),
+                    message.source,
+                    original,
+                    version_of(version),
+                    time_of(occurred_at),
+                    None if changed is None else paths.named(changed),
+                    None if before is None else paths.pick(before),
+                    None if account is None else identifier(account, "account"),
+                    get("causation_id"),
+                    get("correlation_id"),
+                    None if actor is None else str(actor),
+                    get("etag"),
+                )
+            ]
+        except (BadEvent, BadValue) as error:
+            raise located(error, document) from None
+
+    return decode
+
+
+def receipts(plan: Plan) -> Decoder:
+    shape = TypeAdapter(ReceiptMessage)
+
+    def decode(message: Message) -> list[Receipt]:
+        document, original = parse(message.value)
+        try:
+            event = checked(shape, document)
+            entity = plan.entities.get(event["entity"])
+            end = entity.ends.get(event["system"]) if entity else None
+            if end is None:
+                raise BadEvent("the topology has no such entity in that system")
+            failed, found = event["status"] == "precondition_failed", event.get("data")
+            account, assigned = event.get("account"), event.get("assigned_key")
+            receipt = Receipt(
+                end.entity,
+                end.system,
+                identifier(event["key"], "key"),
+                event["write_id"],
+                event["status"],
+                message.source,
+                original,
+                version_of(event.get("version")),
+                found=end.paths.pick(found) if failed and found is not None else None,
+                gone=failed and "data" in event and found is None,
+                account=None if account is None else identifier(account, "account"),
+                etag=event.get("etag"),
+                assigned_key=None if assigned is None else identifier(assigned, "assigned_key"),
+                detail=(event.get("detail") or "")[:1000] or None,
+                reason=event.get("reason"),
+            )
+        except (BadEvent, BadValue) as error:
+            raise located(error, document) from None
+        return [receipt]
+
+    return decode
+
+
+def checked(shape: TypeAdapter[Shape], document: Any) -> Shape:
+    try:
+        return shape.validator.validate_python(document, strict=True)  # type: ignore[no-any-return]
+    except ValidationError as error:
+        faults = {
+            str(fault["loc"][0]) if fault["loc"] else "the message": fault["msg"] for fault in error.errors()[::-1]
+        }
+        raise BadEvent("; ".join(f"{where}: {what.lower()}" for where, what in faults.items())) from None
+
+
+def located(error: Exception, document: Any) -> BadEvent:
+    parts = document if isinstance(document, dict) else {}
+    return BadEvent(str(error), parts.get("entity"), parts.get("key"), parts.get("event_id"))
