@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo test worlds kafka lint constraints
+.PHONY: help schemas demo test worlds kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
@@ -11,6 +11,7 @@ help:
 	@echo "make worlds       check the promises in 50,000 simulated worlds"
 	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
 	@echo "make lint         check style, types and the direction of imports"
+	@echo "make schemas      write schemas/ from the models"
 	@echo "make constraints  pin the versions now in .venv"
 
 demo: .venv/.installed
@@ -30,6 +31,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+schemas: .venv/.installed
+	$(BIN)/python -m schemas.generate
 
 constraints:
 	$(BIN)/python -m pip freeze --exclude-editable > .venv/constraints.txt
