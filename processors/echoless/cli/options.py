@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+import getpass
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,3 +11,25 @@ LOCAL = "127.0.0.1:9092"
 
 Topology = Annotated[Path, typer.Argument(help="The topology file.")]
 Brokers = Annotated[str, typer.Option(envvar="ECHOLESS_BROKERS", help="Kafka's HOST:PORT, or several with commas.")]
+
+
+class Shape(StrEnum):
+    text = "text"
+    json = "json"
+
+
+Format = Annotated[Shape, typer.Option("--format", help="Text for people, or JSON for programs.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
+Reason = Annotated[str, typer.Option("--reason", help="Why, for the audit trail.")]
+By = Annotated[
+    str,
+    typer.Option(
+        "--by",
+        envvar="ECHOLESS_OPERATOR",
+        callback=lambda name: name or getpass.getuser(),
+        help="Who, for the audit trail. By default, your user name.",
+        show_default=False,
+    ),
+]
+"""Declare it as `by: By = ""`."""

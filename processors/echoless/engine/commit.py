@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from echoless.agents.base import Output
-from echoless.engine.cluster import TIMEOUT, Cluster
+from echoless.engine.cluster import TIMEOUT, Cluster, Place
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
@@ -54,10 +54,21 @@ def log_state(producer: Producer, task: Task) -> None:
     task.state.put(CHECKPOINT, checkpoint)
 
 
-def publish(cluster: Cluster, plan: Plan, batches: Iterable[list[Output]]) -> None:
-    """For commands, which consume nothing: each batch is sent whole or not at all."""
+def publish(cluster: Cluster, plan: Plan, batches: Iterable[list[Output]]) -> dict[Place, int]:
+    """For commands, which consume nothing: each batch is sent whole or not at all.
+
+    Returns the offset after the last message sent to each partition.
+    """
     producer = cluster.producer(f"{plan.name}.command.{uuid.uuid4().hex}")
+    reached: dict[Place, int] = {}
+
+    def note(error: Any, message: Any) -> None:
+        if error is None:  # Otherwise the commit fails.
+            reached[message.topic(), message.partition()] = message.offset() + 1
+
     for out in batches:
         producer.begin_transaction()
-        send(producer, out)
+        for topic, partition, key, value, headers in out:
+            producer.produce(topic, value, key, partition, on_delivery=note, headers=headers or [])
         producer.commit_transaction()
+    return reached

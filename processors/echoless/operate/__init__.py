@@ -1,0 +1,1 @@
+"""What an operator can see and do. Operations return data, for the command line and the console alike."""

@@ -1,0 +1,35 @@
+"""The one place that hides the values of fields marked `sensitive` from whoever is looking."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
+
+from echoless.topology import Plan
+
+MASK = "(hidden)"
+
+Found = TypeVar("Found", bound=Mapping[str, Any])
+
+
+def sensitive(plan: Plan, entity: str | None) -> set[str]:
+    """An entity's sensitive fields. Where the entity is not known, those of every entity."""
+    entities = [plan.entities[entity]] if entity is not None and entity in plan.entities else plan.entities.values()
+    return {name for each in entities for name, field in each.fields.items() if field.sensitive}
+
+
+def mask_fields(plan: Plan, entity: str | None, fields: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Values by field and then by system."""
+    hidden = sensitive(plan, entity)
+    return {name: dict.fromkeys(values, MASK) if name in hidden else values for name, values in fields.items()}
+
+
+def masked(plan: Plan, found: Found) -> Found:
+    """A copy of a case or a dead letter that is fit to show.
+
+    An original is hidden whole: under a wrong mapping, a sensitive value could stand anywhere in it.
+    """
+    if not sensitive(plan, found["entity"]):
+        return found
+    shown = {**found, "fields": mask_fields(plan, found["entity"], found["fields"])}
+    if shown.get("original") is not None:
+        shown["original"] = MASK
+    return cast(Found, shown)

@@ -1,0 +1,199 @@
+"""A running sync, as seen from outside: through its topics, never through a worker."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, TopicPartition
+
+from echoless.agents import inbox
+from echoless.agents.base import Output
+from echoless.agents.control import Control
+from echoless.agents.state import State
+from echoless.codec import loads
+from echoless.core.inputs import Command, Input
+from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.commit import publish
+from echoless.engine.rocks import RocksStore
+from echoless.engine.tail import Tail, read_control
+from echoless.errors import EcholessError, UsageError
+from echoless.messages import CaseMessage, DecisionMessage
+from echoless.operate.snapshot import Snapshot
+from echoless.topology import Plan
+
+PER_TRANSACTION = 5000
+WORKER_GRACE = 5
+"""Seconds to wait for a worker to appear, as in a restart."""
+STALL = 180
+
+Addressed = tuple[int, Input]
+"""An input, with the inbox partition that takes it."""
+Progress = Callable[[str, int, int], None]
+"""Told what is being done, how much of it is done, and of how much."""
+
+T = TypeVar("T")
+
+
+def unwatched(what: str, done: int, total: int) -> None:
+    """The progress that nobody looks at."""
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
+
+
+class Queued(EcholessError):
+    """What was sent is safe in the inbox, and no worker has dealt with it yet."""
+
+
+@dataclass(slots=True)
+class Sent:
+    """Inputs on their way to the workers."""
+
+    decisions_from: dict[Place, int]
+    times: set[float] = field(default_factory=set)
+    """When each transaction was sent. A decision bears its input's time, which tells ours from all others."""
+    reached: dict[Place, int] = field(default_factory=dict)
+    """The offset after our last message in each inbox partition."""
+
+
+class Sync:
+    """Nothing here joins the workers' group. Raises UsageError unless this topology has run on this cluster."""
+
+    def __init__(self, plan: Plan, brokers: str) -> None:
+        self.plan, self.cluster, self.group = plan, Cluster(brokers), f"{plan.name}.guard"
+        topics, found = plan.topics, self.cluster.topics()
+        if missing := [t for t in (topics.inbox, topics.changelog, topics.decisions, topics.cases) if t not in found]:
+            raise UsageError(f"{plan.name} has not run at {brokers}: there is no topic {missing[0]}")
+        if found[topics.inbox] != plan.partitions:
+            raise UsageError(
+                f"{plan.name} runs with {found[topics.inbox]} partitions, and this topology has {plan.partitions}"
+            )
+
+    def places(self, *topics: str) -> list[Place]:
+        """Every partition of those topics that exist."""
+        found = self.cluster.topics()
+        return [(topic, partition) for topic in topics for partition in range(found.get(topic, 0))]
+
+    def partition_of(self, record: str) -> int:
+        return inbox.partition_of(record, self.plan.partitions)
+
+    def control(self) -> Control:
+        return read_control(self.cluster, self.plan)
+
+    def workers(self) -> int:
+        answer = self.cluster.admin.describe_consumer_groups([self.group], request_timeout=TIMEOUT)[self.group]
+        return len(answer.result().members)
+
+    def committed(self, places: Iterable[Place]) -> dict[Place, int]:
+        """The next offset that the workers will read in each place; 0 where they have read nothing."""
+        asked = ConsumerGroupTopicPartitions(self.group, [TopicPartition(*place) for place in places])
+        if not asked.topic_partitions:
+            return {}
+        answer = self.cluster.admin.list_consumer_group_offsets([asked], request_timeout=TIMEOUT)[self.group]
+        return {(at.topic, at.partition): max(at.offset, 0) for at in answer.result().topic_partitions}
+
+    def read(self, topic: str, partition: int | None = None) -> Iterator[Any]:
+        """All that is committed on a topic, or on one of its partitions, as the client's own messages."""
+        places = self.places(topic) if partition is None else [(topic, partition)]
+        with Tail(self.cluster, dict.fromkeys(places, OFFSET_BEGINNING)) as tail:
+            yield from tail
+
+    def cases(self, partition: int | None = None, closed: bool = False) -> Iterator[CaseMessage]:
+        """The latest state of each open case, and of recently closed ones if asked. Values are not masked."""
+        latest = {message.key(): message.value() for message in self.read(self.plan.topics.cases, partition)}
+        for value in latest.values():
+            if value is not None and ((case := loads(value))["open"] or closed):
+                yield case
+
+    @contextmanager
+    def snapshot(self, partition: int) -> Iterator[Snapshot]:
+        """One partition's state, rebuilt from the changelog in a private temporary folder."""
+        with TemporaryDirectory(prefix="echoless-") as folder:
+            store = RocksStore(Path(folder) / "state")
+            try:
+                state = State(store)
+                for messages in batched(self.read(self.plan.topics.changelog, partition), 10_000):
+                    state.staged = {message.key(): message.value() for message in messages}
+                    state.commit()
+                yield Snapshot(self.plan, partition, state, self.control())
+            finally:
+                store.close()
+
+    def address(self, command: Command) -> Addressed:
+        """For a command about a record. One about a case goes to the case's own `partition`."""
+        return self.partition_of(command.record), command
+
+    def run(self, inputs: Iterable[Addressed], progress: Progress = unwatched) -> list[DecisionMessage]:
+        """Send inputs, wait for the workers, and give their decisions. A refused command's outcome is `rejected`."""
+        sent = self.send(inputs)
+        self.wait(sent.reached, progress)
+        return list(self.decisions(sent))
+
+    def send(self, inputs: Iterable[Addressed], also: Iterable[Output] = ()) -> Sent:
+        """Put inputs in the inbox, in order. The messages in `also` commit with the first of them."""
+        first = list(also)
+
+        def fill(batch: list[Addressed]) -> Callable[[float, list[Output]], None]:
+            def into(now: float, out: list[Output]) -> None:
+                out += first
+                first.clear()
+                self.pack(batch, now, out)
+
+            return into
+
+        return self.transact(map(fill, batched(inputs, PER_TRANSACTION)))
+
+    def pack(self, inputs: Iterable[Addressed], now: float, out: list[Output]) -> None:
+        lanes: dict[int, list[Input]] = {}
+        for partition, event in inputs:
+            lanes.setdefault(partition, []).append(event)
+        for partition, events in lanes.items():
+            inbox.pack(self.plan.topics.inbox, partition, events, now, out)
+
+    def transact(self, fillers: Iterable[Callable[[float, list[Output]], None]]) -> Sent:
+        """One transaction for each filler, which is given the time and the list to put its messages in."""
+        sent = Sent(self.cluster.ends(self.places(self.plan.topics.decisions)))
+
+        def batches() -> Iterator[list[Output]]:
+            for fill in fillers:
+                out: list[Output] = []
+                sent.times.add(now := time.time())
+                fill(now, out)
+                yield out
+
+        reached = publish(self.cluster, self.plan, batches())
+        sent.reached = {place: end for place, end in reached.items() if place[0] == self.plan.topics.inbox}
+        return sent
+
+    def wait(self, reached: dict[Place, int], progress: Progress = unwatched) -> None:
+        """Until the workers have committed up to these offsets. Raises Queued if there are none, or they are stuck."""
+        most, left, moved_at = 0, 0, time.monotonic()
+        while behind := sum(max(reached[place] - at, 0) for place, at in self.committed(reached).items()):
+            if behind != left:
+                most, left, moved_at = max(most, behind), behind, time.monotonic()
+                progress("Waiting for the workers", most - left, most)
+            waited = time.monotonic() - moved_at
+            if waited > STALL or (waited > WORKER_GRACE and not self.workers()):
+                why = f"the workers have not moved for {STALL} s" if waited > STALL else "no worker is running"
+                raise Queued(f"{why}; what was sent stays queued, and takes effect when a worker reads it")
+            time.sleep(0.05)
+
+    def decisions(self, sent: Sent) -> Iterator[DecisionMessage]:
+        """The decisions made so far on what was sent."""
+        starts = {place: at for place, at in sent.decisions_from.items() if self.was_sent_to(sent, place[1])}
+        with Tail(self.cluster, starts) as tail:
+            for message in tail:
+                if (decision := orjson.loads(message.value()))["at"] in sent.times:
+                    yield decision
+
+    def was_sent_to(self, sent: Sent, partition: int) -> bool:
+        return (self.plan.topics.inbox, partition) in sent.reached
