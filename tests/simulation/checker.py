@@ -13,7 +13,7 @@ class Checker:
         self.world = world
         self.tally = Counter()
         self._fields = list(world.setting.rules)
-        # Where promise 2 applies to the next round: (key, field) that all systems are known to agree on.
+        # Where promise 2 applies to the next round: each (key, field) that all systems are known to agree on.
         self._settled = {(k, name) for k in world.keys if world.starts[k] == "new" for name in [*self._fields, EXISTS]}
 
     def judge(self, round):
@@ -26,6 +26,7 @@ class Checker:
             for key in self.world.keys
             for name in [*self._fields, EXISTS]
             if self._agree(key, EXISTS) and self._agree(key, name) and not self._in_open_case(key, name)
+            if not any(self._awaits_reconcile(key, system) for system in self.world.systems.values())
         }
         return complaints
 
@@ -46,6 +47,10 @@ class Checker:
         for key in self.world.keys:
             edits = [edit for edit in round.edits if edit.key == key]
             quiet = [name for name in [*self._fields, EXISTS] if self._uncontested(key, name, edits)]
+            # A conditional write is all or nothing, so the fields in it share one another's competitors.
+            for refused_key, names in round.refused:
+                if refused_key == key and not names <= set(quiet):
+                    quiet = [name for name in quiet if not names & set(self._settled_with(name))]
             for name in quiet:
                 self.tally["edits with no competitor"] += sum(edit.field == name for edit in edits)
                 # A create carries every field, the empty ones too.
@@ -71,7 +76,7 @@ class Checker:
                 self.tally[fate or "swallowed"] += 1
                 if not fate:
                     yield f"{edit} was not passed on, superseded or put in a case"
-            elif edit.overwritten_by and not self._fate(edit):
+            elif edit.overwritten_by and not edit.published and not self._fate(edit):
                 if not self.world.setting.habits[edit.system].conditional:
                     self.tally["excused: overwritten in a target with no conditional write"] += 1
                 elif not self._undid_own_edit(edit):
@@ -79,29 +84,39 @@ class Checker:
 
     def no_silent_drift(self, round):
         for key in self.world.keys:
+            if any(self._awaits_reconcile(key, system) for system in self.world.systems.values()):
+                self.tally["excused: a record that only one side had at first start"] += 1
             for name in self._fields if self._agree(key, EXISTS) else [EXISTS]:
                 if self._agree(key, name):
                     self.tally["fields equal at rest"] += 1
                 elif self._in_open_case(key, name):
                     self.tally["fields in an open case at rest"] += 1
-                elif self._awaits_reconcile(key, name):
-                    self.tally["excused: only one side had it at first start"] += 1
+                elif self._cleared_unseen(key, name):
+                    self.tally["excused: an empty first report is no edit, and a write-only system cannot object"] += 1
                 else:
                     held = {system.name: system.holds(key, name) for system in self.world.systems.values()}
                     yield f"{key}.{name} is {held} with no open case"
 
     def _uncontested(self, key, name, edits):
         """Only one system touched this field's group or the record's existence, and it had the right to."""
-        setting = self.world.setting
-        whole_record = name == EXISTS or any(edit.field == EXISTS for edit in edits)
-        names = [*(self._fields if whole_record else setting.together(name)), EXISTS]
+        names = self._settled_with(EXISTS if any(edit.field == EXISTS for edit in edits) else name)
         rivals = [edit for edit in edits if edit.field in names]
         return (
             all((key, other) in self._settled for other in names)
+            and not any(self._create_may_be_overtaken(edit) for edit in rivals)
             and len({edit.system for edit in rivals}) <= 1
             and all(map(self._allowed, rivals))
             and not any(self._left_behind(key, other) for other in names)
         )
+
+    def _create_may_be_overtaken(self, edit):
+        """Promise 2 starts once every system has reported a record. We demand it sooner, if the create comes first."""
+        first = next(e for e in self.world.edits if e.key == edit.key)
+        is_new = self.world.starts[edit.key] == "new" and edit is first
+        return is_new and self.world.setting.habits[edit.system].reorders
+
+    def _settled_with(self, name):
+        return [*(self._fields if name == EXISTS else self.world.setting.together(name)), EXISTS]
 
     def _allowed(self, edit):
         setting = self.world.setting
@@ -118,8 +133,11 @@ class Checker:
             return "in a case"
         if any(self._shows(case, edit) for case in self.world.open_cases()):
             return "in a case"
-        if edit.looks_like_echo:
+        twins = [e for e in self.world.edits if e.looks_like_echo and (e.system, e.key) == (edit.system, edit.key)]
+        if edit in twins:
             return "excused: the same value was on its way there, so the edit is that write's echo"
+        if edit.overwritten_by and any(twin.field in (edit.field, EXISTS) and twin.made < edit.made for twin in twins):
+            return "excused: overwritten by a write whose echo a person had forestalled"
         return None
 
     def _supersedes(self, later, edit):
@@ -143,8 +161,8 @@ class Checker:
         if edit.field == EXISTS:
             return False
         read = self.world.systems[edit.system].columns[edit.field].read
-        values = fields.get(edit.field, {})
-        return edit.system in values and self._keep(edit.system, edit.field, read(values[edit.system])) == edit.new
+        values = fields.get(edit.field, {}).values()
+        return any(self._keep(edit.system, edit.field, read(value)) == edit.new for value in values)
 
     def _undid_own_edit(self, edit):
         """A precondition compares values, so it cannot notice a person who changed one and changed it back."""
@@ -155,8 +173,12 @@ class Checker:
     def _agree(self, key, name, on=None):
         """Every system holds its own form of one value; with `on`, of a value that this edit stands for."""
         systems = [s for s in self.world.systems.values() if s.habits.writable or not self._left_behind(key, name)]
-        if on and name != EXISTS and not all(system.row(key).values for system in systems):
-            return False
+        lacking = [system for system in systems if self._awaits_reconcile(key, system)]
+        systems = [system for system in systems if system not in lacking]
+        if on and name != EXISTS:
+            told_nobody = lacking and systems == [self.world.systems[on.system]] and not lacking[0].row(key).written_to
+            if told_nobody or not all(system.row(key).values for system in systems):
+                return False
         return any(
             all(system.holds(key, name) == self._keep(system.name, name, value) for system in systems)
             and (on is None or self._keep(on.system, name, value) == on.new)
@@ -172,19 +194,24 @@ class Checker:
     def _left_behind(self, key, name):
         """Another system rightly edited what a read-only system also has. The topology forbids telling it."""
         habits = self.world.setting.habits
+        names = [EXISTS] if name == EXISTS else [EXISTS, *self.world.setting.together(name)]
         return not all(h.writable for h in habits.values()) and any(
-            edit.key == key and edit.field in (name, EXISTS) and habits[edit.system].writable and self._allowed(edit)
+            edit.key == key and edit.field in names and habits[edit.system].writable and self._allowed(edit)
             for edit in self.world.edits
         )
+
+    def _cleared_unseen(self, key, name):
+        sources = [system for system in self.world.systems.values() if system.habits.reports]
+        cleared = any(edit.clears_unknown and (edit.key, edit.field) == (key, name) for edit in self.world.edits)
+        return cleared and all(system.holds(key, name) is None for system in sources)
 
     def _in_open_case(self, key, name):
         names = {name, EXISTS}
         return any(case["key"] == key and names & set(case.get("fields") or ()) for case in self.world.open_cases())
 
-    def _awaits_reconcile(self, key, name):
-        """A first snapshot writes nothing, so a record that only one side had stays so until someone edits it."""
-        heard = (e for e in self.world.edits if e.key == key and e.heard is not None and name in (e.field, EXISTS))
-        return self.world.starts[key] == "one side" and not any(heard)
+    def _awaits_reconcile(self, key, system):
+        """A first snapshot writes nothing, so a system that lacked the record goes on lacking it."""
+        return self.world.starts[key] == "one side" and not system.row(key).version
 
     def _keep(self, system, name, value):
         return value if name == EXISTS else self.world.systems[system].columns[name].keep(value)

@@ -20,6 +20,7 @@ class Habits:
     repeats: bool
     marker: str | None  # `causation_id` is on echoes only ("exact"), or outlives later edits ("sticky")
     conditional: bool
+    revives: bool  # a write to a record that is gone makes it again, with only the written fields
     receipts: bool
     receipt_versions: bool
     reports_no_ops: bool
@@ -87,6 +88,7 @@ def draw_setting(random):
     habits = {}
     for name in names:
         versions, whole_rows, receipts = chance(0.6), chance(0.5), chance(0.5)
+        conditional = name != write_only and chance(0.5)
         habits[name] = Habits(
             reports=name != write_only,
             writable=name != read_only,
@@ -98,7 +100,8 @@ def draw_setting(random):
             reorders=versions and chance(0.4),  # without versions nobody could tell the true order
             repeats=chance(0.4),
             marker=random.choice([None, None, "exact", "sticky"]),
-            conditional=name != write_only and chance(0.5),
+            conditional=conditional,
+            revives=not conditional and chance(0.4),
             receipts=receipts,
             receipt_versions=receipts and versions and chance(0.6),
             reports_no_ops=chance(0.5),

@@ -18,9 +18,10 @@ class Edit:
     made: int
     saw: dict  # the whole row as the person found it; empty if there was none
     heard: int | None = None  # when the guard was first told of it as news
-    overwritten_by: dict | None = None  # the write that replaced it before its system published it
+    overwritten_by: dict | None = None  # the write that replaced it in its own system
     published: bool = False
     looks_like_echo: bool = False
+    clears_unknown: bool = False  # it emptied a field that its system had never reported
 
     def __str__(self):
         return f"{self.system}'s edit of {self.key}.{self.field} from {self.old} to {self.new} (line {self.made})"
@@ -34,6 +35,7 @@ class Row:
     version: int = 0
     marker: str | None = None
     dirty: bool = False
+    written_to: bool = False
 
 
 @dataclass(slots=True)
@@ -67,7 +69,7 @@ class System:
     def load(self, key, values):
         """Hold a record from before the sync began, and publish its snapshot."""
         row = self.row(key)
-        row.values = self._kept(values)
+        row.values = self.kept(values)
         row.version = 1
         self._publish(key, "snapshot")
 
@@ -75,7 +77,7 @@ class System:
         """A person saves some fields, or deletes the record if `values` is None. Returns what that changed."""
         row = self.row(key)
         saw = row.values
-        row.values = {} if values is None else saw | self._kept(values)
+        row.values = {} if values is None else saw | self.kept(values)
         changes = [(name, saw.get(name), new) for name, new in row.values.items() if new != saw.get(name)]
         if bool(saw) != bool(row.values):
             changes.append((EXISTS, bool(saw), bool(row.values)))
@@ -92,6 +94,7 @@ class System:
         """Deal with the next write, and return it with what became of it."""
         write = self.writes.popleft()
         row = self.row(write["key"])
+        row.written_to = True
         if lose:
             return write, "lost"
         status = self._write(row, write) if self._accepts(row, write) else "precondition_failed"
@@ -122,7 +125,7 @@ class System:
 
     def _accepts(self, row, write):
         if not row.values:
-            return write["op"] == "delete" or write.get("creates")
+            return write["op"] == "delete" or write.get("creates") or self.habits.revives
         expected = self.read(write.get("expected") or {})
         return not self.habits.conditional or all(row.values[name] == value for name, value in expected.items())
 
@@ -135,8 +138,7 @@ class System:
         for name, edit in list(row.edits.items()):
             if self.holds(write["key"], name) != edit.new or not row.values:
                 del row.edits[name]
-                if not edit.published:
-                    edit.overwritten_by = write
+                edit.overwritten_by = write
         if self.habits.marker:
             row.marker = write["write_id"]
         self._saved(write["key"])
@@ -172,7 +174,7 @@ class System:
             edit.published = True
         self.reports.append(Report(event, row.version, shown | {EXISTS: bool(row.values)}, dict(row.edits)))
 
-    def _kept(self, values):
+    def kept(self, values):
         return {name: self.columns[name].keep(value) for name, value in values.items()}
 
     def _spelled(self, values):

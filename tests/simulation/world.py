@@ -7,7 +7,7 @@ from tests.simulation.columns import EXISTS, VALUES
 from tests.simulation.setting import CONFIRM_WITHIN
 from tests.simulation.systems import System
 
-STEPS_TO_REST = 1500
+STEPS_TO_REST = 600
 
 
 @dataclass(slots=True)
@@ -16,6 +16,7 @@ class Round:
 
     edits: list = field(default_factory=list)
     writes: list = field(default_factory=list)  # (target, write)
+    refused: list = field(default_factory=list)  # (key, fields) of each write whose precondition failed
     letters: list = field(default_factory=list)
     outage: bool = False  # a write was lost, or messages waited for longer than `confirm_within`
     restless: bool = False
@@ -27,11 +28,11 @@ class World:
         self.setting = setting
         self.systems = {name: System(name, habits, setting.columns[name]) for name, habits in setting.habits.items()}
         self.keys = ["k1", "k2"][: random.choice([1, 1, 1, 2])]
+        self.starts = {key: random.choices(["same", "new", "drift", "one side"], [12, 4, 2, 1])[0] for key in self.keys}
         self.cases = {}
         self.letters = []
         self.edits = []
         self.round = Round()
-        self.starts = {}
         self.lines = []
         self.events = 0
         self._guard = guard
@@ -60,10 +61,13 @@ class World:
         return "\n".join(head + [f"{n:4} {what} {_brief(detail)}" for n, (what, detail) in enumerate(self.lines)])
 
     def _first_start(self):
-        for key in self.keys:
-            start = self.starts[key] = self._random.choices(["same", "new", "drift", "one side"], [12, 4, 2, 1])[0]
+        for key, start in self.starts.items():
             values = self._values(self.setting.rules)
-            for system in {"new": [], "one side": self._sources[:1]}.get(start, self.systems.values()):
+            # Nothing can show what a write-only system holds, so it starts with what the others have, and no more.
+            for system in self._sources if len(self._sources) < len(self.systems) else ():
+                values = system.kept(values)
+            lacking = {"new": self.systems.values(), "one side": self._sources[1:]}.get(start, [])
+            for system in [system for system in self.systems.values() if system not in lacking]:
                 differs = start == "drift" and system is self._sources[-1] and len(self._sources) > 1
                 system.load(key, values | self._values(["x"] if differs else []))
                 self._say(f"{system.name} starts with {key}", system.row(key).values)
@@ -138,6 +142,8 @@ class World:
         if move == "write":
             write, status = system.apply(lose=outage and system.habits.reports)
             self._say(f"{system.name} takes write {write['write_id'][:8]}: {status}", system.row(write["key"]).values)
+            if status == "precondition_failed":
+                self.round.refused.append((write["key"], set(system.effect(write))))
         elif outage:
             self._wait(CONFIRM_WITHIN + 120)
         elif move == "poll":
@@ -162,12 +168,16 @@ class World:
             version, known = self._known.get((place, name), (0, False if name == EXISTS else None))
             if report.version < version:
                 continue
+            edit, unseen = report.edits.get(name), self._unseen[place, name]
+            if edit and value is None and (place, name) not in self._known:
+                edit.clears_unknown = True
             self._known[place, name] = report.version, value
             if value == known:
                 continue
-            edit, unseen = report.edits.get(name), self._unseen[place, name]
             if edit and edit.heard is None:
                 edit.heard, edit.looks_like_echo = len(self.lines), value in unseen
+                # Any write may have brought the record back, for all that the guard can tell.
+                edit.looks_like_echo |= value is True and any(self._unseen[place, other] for other in system.columns)
             elif value in unseen:
                 del unseen[: unseen.index(value) + 1]
         self._feed(topic, report.event)

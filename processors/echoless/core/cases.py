@@ -133,7 +133,10 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
     """The value that all systems hold with nothing on its way, and whose it is."""
     if any(side.awaits(field) or (field == EXISTS and side.pending) for side in step.record.sides.values()):
         return None
-    candidates = [*agreed_value(step, field).items(), *reported_values(step, field).items()]
+    reported = reported_values(step, field)
+    if field == EXISTS and list(reported.values()) == [not step.record.agreed.get(EXISTS)]:
+        return None  # A refused create or delete does not become agreed because nobody else has spoken.
+    candidates = [*agreed_value(step, field).items(), *reported.items()]
     return next((pair for pair in candidates if all_hold(step, field, pair[1])), None if candidates else ("", None))
 
 
@@ -160,10 +163,7 @@ def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
     touch(step, case)
     for field, pair in common.items():
         if pair is not None and pair[0] and step.record.agreed.get(field, MISSING) != pair[1]:
-            if case.reason == "drift":
-                step.record.author[field], step.record.agreed[field] = pair
-            else:
-                step.agree(field, pair[1], pair[0])
+            step.agree(field, pair[1], pair[0])
 
 
 def is_at_rest(step: Step, field: str) -> bool:

@@ -118,7 +118,9 @@ def record_conflict(step: Step, detail: str, values: dict[str, Values], ruling: 
     if ruling == "held":
         cases.hold(step, "conflict", detail, values)
     else:
-        cases.file(step, "conflict", f"{detail}; {step.system} {ruling} by the conflict policy", values, False)
+        # A read-only system that lost cannot be sent the winner's value.
+        adrift = ruling == "lost" and not step.entity.ends[step.system or ""].writes
+        cases.file(step, "conflict", f"{detail}; {step.system} {ruling} by the conflict policy", values, adrift)
 
 
 def survives_delete(step: Step, end: End, side: Side, change: Change, values: Values) -> bool:

@@ -2,8 +2,8 @@
 
 from echoless.core import cases, edits, first_start
 from echoless.core.inputs import Change
-from echoless.core.record import Pending, Side
-from echoless.core.step import Step, value_of
+from echoless.core.record import MISSING, Pending, Side
+from echoless.core.step import Step, key_in, value_of
 from echoless.messages import EXISTS
 from echoless.topology import End
 
@@ -15,7 +15,8 @@ def observe_presence(step: Step, end: End, side: Side, change: Change) -> None:
     side.exists, side.unborn, side.left_out = True, False, False
     upsert = next((write for write in side.pending if write.data.get(EXISTS, True)), None)
     if upsert is not None:
-        if EXISTS in upsert.data:
+        # A first snapshot shows the record that a delete of ours has yet to remove, not the one made after it.
+        if EXISTS in upsert.data and not (first and change.op == "snapshot" and upsert is not side.pending[0]):
             confirm(step, side, upsert, change)
             side.retire(EXISTS, upsert)
     elif agreed:
@@ -25,6 +26,7 @@ def observe_presence(step: Step, end: End, side: Side, change: Change) -> None:
         step.verdicts[EXISTS] = "first"
         if agreed is None:
             record.agreed[EXISTS], record.author[EXISTS] = True, system
+            side.presumed = change.op != "snapshot"
         elif not side.pending and EXISTS not in side.owed:
             drift(step, system, True)
     elif system not in step.entity.create_by:
@@ -50,6 +52,29 @@ def create(step: Step, system: str) -> None:
     record.agreed, record.author = dict.fromkeys(kept), dict.fromkeys(kept, system)
     step.agree(EXISTS, True, system)
     cases.note(step, EXISTS, system, True)
+
+
+def observe_late_create(step: Step, end: End, side: Side) -> None:
+    """An update overtook the create, so what was taken for old state is new, and nobody else has it."""
+    record, system = step.record, end.system
+    side.presumed = False
+    if not record.agreed.get(EXISTS) or record.author[EXISTS] != system or record.holder(EXISTS):
+        return
+    values = {field: record.agreed[field] for field in end.forms if record.author.get(field) == system}
+    if system not in step.entity.create_by:
+        del record.agreed[EXISTS], record.author[EXISTS]
+        edits.refuse_existence(step, system, True, values)
+        return
+    step.verdicts[EXISTS] = "edit"
+    for other, other_end in step.entity.ends.items():
+        theirs = record.side(other)
+        if theirs.exists is None or not other_end.changes:
+            theirs.exists, theirs.unborn = None, True
+    step.agree(EXISTS, True, system)
+    for field, value in values.items():
+        del record.agreed[field], record.author[field]
+        if key_in(end.forms[field], value) is None or edits.is_allowed(step, end, field, MISSING, value):
+            step.agree(field, value, system)
 
 
 def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool) -> None:

@@ -17,11 +17,18 @@ def is_state(form: Form, change: Change, field: str, key: Hashable) -> bool:
     return change.before is not None and key == key_of(form, change.before.get(field, MISSING))
 
 
-def is_clearing(form: Form, change: Change, field: str) -> bool:
-    """Whether an empty first report is a person removing a value."""
+def is_unfilled(step: Step, end: End, change: Change, field: str) -> bool:
+    """Whether an empty first report is a field still to be filled, rather than a person removing a value."""
+    if not end.writes and field in step.record.agreed:
+        return False  # Nothing will ever fill it.
     if change.before is not None and field in change.before:
-        return key_of(form, change.before[field]) is not None
-    return change.op == "update" and change.changed is not None
+        return key_of(end.forms[field], change.before[field]) is None
+    return change.changed is None or not predates_us(end, change)
+
+
+def is_create(change: Change) -> bool:
+    """For a system whose updates are known to say what they changed."""
+    return change.op == "create" or (change.op == "upsert" and not change.before and change.changed is None)
 
 
 def predates_us(end: End, change: Change) -> bool:

@@ -40,6 +40,8 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     stamp = order.stamp(side, change)
     data, current = change.data, True
     if side.newest is not None and stamp.behind(side.newest, bool(change.replay)):
+        if side.presumed and first_start.is_create(change):
+            existence.observe_late_create(step, end, side)
         data, current = order.fresh_part(step, end, side, change, stamp), False
         if not data:
             return
@@ -85,6 +87,9 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
             if key == key_of(form, base):
                 step.verdicts[field] = "echo"
                 return True
+        first_snapshot = base is MISSING and change.op == "snapshot"
+        if first_snapshot and queue and key == key_of(form, queue[0].expected.get(field)):
+            queue = []  # What it held before our writes, even if they lead back to it.
         if key != key_of(form, base):
             for write in queue:
                 if key == key_of(form, write.data[field]) and not is_later(write.landed, change.version):
@@ -108,10 +113,12 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
         first_start.learn(step, end, side, field, raw)
     elif change.changed is not None and field not in change.changed:
         return False  # It belongs to another event, which may not have arrived.
-    elif base is MISSING and key is None and not first_start.is_clearing(form, change, field):
+    elif base is MISSING and key is None and first_start.is_unfilled(step, end, change, field):
         step.verdicts[field] = "first"
         if field in record.agreed:
             step.owe(end.system, [field])
+        else:
+            record.agreed[field], record.author[field] = None, end.system
     else:
         edited[field] = base
     return True

@@ -91,12 +91,15 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
     # With no version, what was found may be older than a change that has overtaken it.
     overtaken = set() if receipt.version else {field for field, seq in side.moved.items() if seq >= pending.seq}
     found = {field: raw for field, raw in (receipt.found or {}).items() if field not in overtaken}
+    if end.changes and not receipt.version and EXISTS not in pending.data:
+        # It may also be newer than changes still on their way, so it speaks only for what the write was about.
+        found = {field: raw for field, raw in found.items() if field in pending.expected}
     keys = observe.differing(end, side, found)
     known = side.report
     learned = any(key != key_of(end.forms[field], known.get(field, MISSING)) for field, key in keys.items())
     if learned or overtaken or receipt.gone is not (side.exists is False):
         side.refusals = 0
-    elif pending is side.pending[0]:
+    else:
         side.refusals += 1
     if side.refusals >= MAX_REFUSALS:
         side.refusals = 0
@@ -114,6 +117,13 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
         sent.data = {field: raw for field, raw in sent.data.items() if field not in dropped}
     side.prune()
     if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
+        for field, raw in found.items():
+            last = next((sent for sent in side.coming(field) if field in sent.data and sent.seq < pending.seq), None)
+            if last is not None and last.status == "applied" and side.exists:
+                # That write landed before this one looked, so anything else there is an edit, the old value too.
+                side.report[field], keys[field] = last.data[field], key_of(end.forms[field], raw)
+        if side.pending:
+            side.checked |= dict.fromkeys([EXISTS, *(end.forms if receipt.gone else found)], pending.seq)
         observe.observe(step, end, as_report(receipt, found, receipt.version, receipt.source), keys, found=True)
 
 

@@ -90,21 +90,30 @@ class Side(Struct, array_like=True, gc=False):
 
     chain: Chain | None = None
     passed: list[float] = []
+    checked: dict[str, int] = {}
+    """For fields that a failed write looked at: its `seq`. Earlier writes may still echo, but change nothing more."""
+    presumed: bool = False
+    """Its first event was an update, so the record is taken to be older than the sync until its create turns up."""
 
-    def will_exist(self) -> bool | None:
-        for write in reversed(self.pending):
-            if write.status != "rejected" and (EXISTS in write.data or self.exists is False):
+    def coming(self, field: str) -> list[Pending]:
+        """The pending writes that may yet change this field, newest first."""
+        checked = self.checked.get(field, 0)
+        return [write for write in reversed(self.pending) if write.status != "rejected" and write.seq > checked]
+
+    def will_exist(self, upserts_revive: bool = True) -> bool | None:
+        """Some systems answer a write to a deleted record by making it again, with only the written fields."""
+        for write in self.coming(EXISTS) if self.pending else ():
+            if EXISTS in write.data or (upserts_revive and self.exists is False):
                 return bool(write.data.get(EXISTS, True))
         return False if self.exists is None and self.unborn else self.exists
 
     def will_hold(self, field: str) -> Any:
         """The field's value once the pending writes have landed, or MISSING."""
-        for write in reversed(self.pending):
-            if write.status != "rejected":
-                if field in write.data:
-                    return write.data[field]
-                if EXISTS in write.data:
-                    return None
+        for write in self.coming(field) if self.pending else ():
+            if field in write.data:
+                return write.data[field]
+            if EXISTS in write.data:
+                return None
         return self.report.get(field, MISSING)
 
     def awaits(self, field: str) -> bool:
@@ -122,7 +131,7 @@ class Side(Struct, array_like=True, gc=False):
     def prune(self) -> None:
         self.pending = [write for write in self.pending if write.data]
         if not self.pending:
-            self.moved = {}
+            self.moved, self.checked = {}, {}
             self.overflowed = False
 
 

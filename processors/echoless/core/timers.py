@@ -68,5 +68,5 @@ def needs_no_echo(step: Step, end: End, side: Side, field: str, write: Pending) 
     form = end.forms.get(field)
     if form is None or (agreed.get(EXISTS) is False and not side.exists):
         return True
-    reported = key_of(form, side.report.get(field, MISSING))
+    reported = key_of(form, side.report.get(field, None if side.exists else MISSING))
     return reported in (key_of(form, write.data[field]), key_in(form, agreed.get(field, MISSING)))

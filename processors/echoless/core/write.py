@@ -33,7 +33,7 @@ def drafts(step: Step) -> list[Draft]:
         end = step.entity.ends.get(system)
         if not side.owed or end is None or not end.writes or side.left_out:
             continue
-        present = side.will_exist()
+        present = side.will_exist(upserts_revive=not exists)
         if exists is None or (frozen and not (exists and present)):
             continue
         if not exists:
@@ -62,7 +62,9 @@ def differences(step: Step, end: End, side: Side, fields: list[str], creating: b
             try:
                 raw = form.write(record.agreed[field])
                 held = None if creating else side.will_hold(field)
-                if form.key(raw) != key_of(form, held):
+                # Where the old record may still be reported, the new one's empty fields are writes to be echoed too.
+                replaces = creating and (field in side.report or side.awaits(field))
+                if replaces or form.key(raw) != key_of(form, held):
                     draft.data[field] = raw
             except BadValue as error:
                 side.owed.setdefault(field, None)

@@ -1,6 +1,7 @@
 """Echoless's own format, for changes and for receipts."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,10 +13,12 @@ from echoless.topology import BadValue, End, Plan
 
 Shape = TypeVar("Shape")
 
+adapter = cache(TypeAdapter)
+
 
 def changes(ends: Sequence[End]) -> Decoder:
     by_entity = {end.entity: end for end in ends}
-    shape = TypeAdapter(ChangeMessage)
+    shape = adapter(ChangeMessage)
 
     def decode(message: Message) -> list[Change]:
         document, original = parse(message.value)
@@ -61,7 +64,7 @@ def changes(ends: Sequence[End]) -> Decoder:
 
 
 def receipts(plan: Plan) -> Decoder:
-    shape = TypeAdapter(ReceiptMessage)
+    shape = adapter(ReceiptMessage)
 
     def decode(message: Message) -> list[Receipt]:
         document, original = parse(message.value)
