@@ -3,6 +3,9 @@
 import os
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import (
@@ -28,6 +31,19 @@ ELECTING = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
 }
 """A partition that is new, or whose broker has just died, answers so for a moment."""
+PASSING = ELECTING | {
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._MAX_POLL_EXCEEDED,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+}
+"""A client recovers from these by itself, and skips nothing."""
+CLOSE_WAIT = 3
 
 Place = tuple[str, int]
 """A topic and a partition."""
@@ -35,6 +51,21 @@ Place = tuple[str, int]
 
 class Unreachable(EcholessError):
     """No broker answers. A running worker waits for one; anything else gives up."""
+
+
+def close(*clients: Consumer | Producer) -> None:
+    """Leave the group, or abort what is open. With the brokers down that takes long, so it is not waited for."""
+
+    def run(client: Consumer | Producer) -> None:
+        with suppress(KafkaException):  # The brokers' timeouts do the same.
+            client.close()
+
+    threads = [Thread(target=run, args=[client], daemon=True) for client in clients]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + CLOSE_WAIT
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
@@ -46,9 +77,9 @@ def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
 class Cluster:
     """The environment may change how clients connect and are tuned, but not what the guarantees rest on."""
 
-    def __init__(self, brokers: str) -> None:
+    def __init__(self, brokers: str, environment: Mapping[str, str] = os.environ) -> None:
         self.brokers = brokers
-        self.environment = settings_from(os.environ)
+        self.environment = settings_from(environment)
         self._last_error = ""
         self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
 
@@ -72,9 +103,11 @@ class Cluster:
             why = f" ({self._last_error})" if self._last_error else ""
             raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}") from None
 
-    def consumer(self, group: str = "echoless.reader", **tuning: Any) -> Consumer:
+    def consumer(self, group: str = "echoless.reader", member: str = "reader", **tuning: Any) -> Consumer:
         """Reads only what is committed, and commits nothing itself. It joins `group` only if it subscribes."""
         defaults = {
+            "client.id": f"echoless-{member}",
+            "check.crcs": True,
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 5,
             "fetch.max.bytes": 8 * 1024 * 1024,
@@ -106,7 +139,7 @@ class Cluster:
             "batch.size": 900_000,
             "queue.buffering.max.messages": 0,
             # A dead worker's open transaction blocks its partitions for this long, plus the broker's 10 s sweep.
-            "transaction.timeout.ms": 8000,
+            "transaction.timeout.ms": 6000,
         }
         fixed = {
             "transactional.id": transactional_id,
@@ -118,20 +151,30 @@ class Cluster:
         producer.init_transactions(TIMEOUT)
         return producer
 
-    def offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
-        """Open transactions count: stopping at the last stable offset could miss committed messages beyond it."""
-        asked = {TopicPartition(*place): spec for place in places}
+    def ask_offsets(self, places: Iterable[Place], spec: OffsetSpec | None = None) -> dict[Place, Future[Any]]:
+        """The ends, by default, without waiting for the answers.
+
+        Open transactions count: stopping at the last stable offset could miss committed messages beyond it.
+        """
+        asked = {TopicPartition(*place): spec or OffsetSpec.latest() for place in places}
         if not asked:
             return {}
-        deadline = time.monotonic() + TIMEOUT
+        level = IsolationLevel.READ_UNCOMMITTED
+        answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
+        return {(where.topic, where.partition): answer for where, answer in answers.items()}
+
+    def plain_producer(self) -> Producer:
+        """For simulated systems, which like real ones send outside any transaction."""
+        producer: Producer = self._make(Producer, {"compression.type": "lz4"}, {"enable.idempotence": True})
+        return producer
+
+    def offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
+        places, deadline = list(places), time.monotonic() + TIMEOUT
         while True:
-            answers = self.admin.list_offsets(
-                asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
-            )
             try:
-                return {(where.topic, where.partition): answer.result().offset for where, answer in answers.items()}
+                return {place: answer.result().offset for place, answer in self.ask_offsets(places, spec).items()}
             except KafkaException as failure:
-                if failure.args[0].code() not in ELECTING or time.monotonic() > deadline:
+                if failure.args[0].code() not in PASSING or time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)
 
