@@ -207,6 +207,10 @@ def test_a_dict_is_left_as_it_was_and_may_not_loop():
         load(data)
 
 
+def test_a_name_that_is_not_valid_unicode_is_a_mistake():
+    assert mistakes(BASE + '      "\\ud800": text')
+
+
 def test_the_schema_describes_every_key():
     schema = TopologyFile.model_json_schema()
     for block in (schema, *schema["$defs"].values()):

@@ -88,12 +88,12 @@ def _set_aside(data: Any, where: Where, error: ErrorDetails) -> bool:
         parent, step, value = value, part, value.get(part)
     if parent is None or step is None:
         return False
-    if error["type"] == "missing" and step in _STAND_INS:
+    if step not in parent:
+        if error["type"] != "missing" or step not in _STAND_INS:
+            return False
         parent[step] = _STAND_INS[step]
     elif error["type"] == "model_type" and value != {}:
         parent[step] = {}
-    elif step in parent:
-        del parent[step]
     else:
-        return False
+        del parent[step]
     return True
