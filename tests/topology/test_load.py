@@ -256,3 +256,9 @@ def test_any_text_loads_or_is_a_topology_error(edits):
         text = text[:place] + insert + text[place + 1 :]
     with contextlib.suppress(TopologyError):
         assert plan(text).entities
+
+
+@pytest.mark.parametrize(("data", "message"), [({"[key]": 1}, "unknown key"), ({"name": 10**5000}, "100 digits")])
+def test_odd_data_is_a_mistake(data, message):
+    with pytest.raises(TopologyError, match=message):
+        load(data)

@@ -79,6 +79,8 @@ def from_data(root: Any, report: Report) -> Any:
             return [copy(item, (*where, index)) for index, item in enumerate(value)]
         if isinstance(value, str):
             return _expand(value, where, report)
+        if isinstance(value, int) and abs(value) >= 10**100:
+            _stop(report, None, "a number has more than 100 digits")
         return Decimal(repr(value)) if isinstance(value, float) else value
 
     return copy(root, ())

@@ -39,7 +39,7 @@ def fit(data: Any, report: Report) -> TopologyFile:
 
 
 def _place(error: ErrorDetails) -> Where:
-    return error["loc"][:-1] if error["loc"][-1:] == ("[key]",) else error["loc"]
+    return error["loc"][:-1] if error["loc"][-1:] == ("[key]",) and error["type"] == "value_error" else error["loc"]
 
 
 def _describe(error: ErrorDetails, report: Report) -> None:
