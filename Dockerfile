@@ -2,6 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY processors processors
+COPY topology topology
 RUN python -m venv /opt/echoless \
     && /opt/echoless/bin/pip install --no-cache-dir --constraint constraints.txt ".[postgresql,mysql]"
 

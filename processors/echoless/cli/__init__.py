@@ -62,3 +62,4 @@ def main() -> None:
 register("topology", "init", "check")
 register("feed", "feed")
 register("run", "run")
+register("demo", "demo")

@@ -1,0 +1,60 @@
+"""`echoless demo`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from echoless.errors import EcholessError, UsageError
+
+QUIET = 1.0
+"""Seconds without a write, after the sync has come to rest, that count as writes having stopped."""
+
+
+def demo(
+    brokers: Annotated[
+        str | None,
+        typer.Option(help="Use this Kafka, not a built-in broker. The demo makes and deletes topics of its own."),
+    ] = None,
+    systems_only: Annotated[
+        bool, typer.Option("--systems-only", help="Start no worker: others run topology/demo.yaml on --brokers.")
+    ] = False,
+    output: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print the result.")] = "text",
+) -> None:
+    """Sync two simulated systems naively, then through a real worker, and compare the two."""
+    import uuid
+    from contextlib import closing
+
+    from rich.console import Console
+
+    from echoless.codec import dumps
+    from echoless.demo import story, venue
+    from echoless.demo.guarded import GuardedSync
+    from echoless.demo.naive import NaiveSync
+    from echoless.demo.show import show
+
+    if brokers is not None:
+        place = venue.outside(brokers) if systems_only else venue.borrowed(brokers)
+    elif systems_only:
+        raise UsageError("--systems-only needs --brokers: the Kafka on which the workers run")
+    else:
+        place = venue.built_in()
+    # Outside workers remember the records of earlier runs, which these systems do not have.
+    acts = story.acts(f"{uuid.uuid4().hex[:6]}-" if systems_only else "")
+    waiting = "Waiting for the workers" if systems_only else "Syncing through a worker on Kafka"
+    with Console(stderr=True).status(waiting), place as at:
+        entity = at.plan.entities["customer"]
+        copier = NaiveSync(entity)
+        naive = story.judge(copier, acts, story.play(copier, acts))
+        with closing(GuardedSync(at.cluster, at.plan, entity, at.check, at.patience)) as sync:
+            guarded = story.judge(sync, acts, story.play(sync, acts) and sync.stays_quiet(QUIET))
+
+    faults = story.faults(guarded)
+    if output == "json":
+        typer.echo(dumps({"naive": naive, "echoless": guarded, "faults": faults}))
+    else:
+        console = Console(highlight=False)
+        show(console, naive, guarded)
+        if not faults:
+            console.print("[bold green]Checked:[/] no loop, no echo sent back, no edit lost, no silent drift.")
+    if faults:
+        raise EcholessError(f"the demo's check failed: {'; '.join(faults)}")

@@ -1,0 +1,1 @@
+"""Simulated systems, synced naively and then through a real worker."""

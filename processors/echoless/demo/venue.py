@@ -1,0 +1,120 @@
+"""Where the demo runs: on a built-in broker, on the user's cluster, or beside workers that others started."""
+
+import logging
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.resources import files
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event
+
+import structlog
+from confluent_kafka import Producer
+
+from echoless.agents.base import Stage
+from echoless.agents.control import Control
+from echoless.agents.pipeline import guard_stages
+from echoless.engine import topics
+from echoless.engine.cluster import TIMEOUT, Cluster
+from echoless.engine.worker import Worker
+from echoless.errors import EcholessError
+from echoless.topology import Plan
+from echoless.topology.loader import load_stream
+
+NAME = "echoless-demo"
+"""The topology's name, and the start of each of its topics."""
+OUTSIDE_PATIENCE = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Venue:
+    """A cluster on which the plan's topics exist."""
+
+    cluster: Cluster
+    plan: Plan
+    check: Callable[[], None] = lambda: None
+    """Raises if our worker has failed."""
+    patience: float = 60
+
+
+class BuiltInCluster(Cluster):
+    """librdkafka's built-in broker, which lives as long as this object. It has no admin API and no security."""
+
+    def __init__(self, wanted: Iterable[str]) -> None:
+        self._host = Producer({"test.mock.num.brokers": 1, "log_level": 2})
+        [broker] = self._host.list_topics(timeout=TIMEOUT).brokers.values()
+        for topic in wanted:
+            self._host.list_topics(topic, timeout=TIMEOUT)  # Asking creates it, with four partitions.
+        super().__init__(f"{broker.host}:{broker.port}", environment={})
+
+    def identities(self, topics: Iterable[str]) -> dict[str, str]:
+        return {topic: topic for topic in topics}
+
+
+def demo_plan(name: str = NAME) -> Plan:
+    text = files(__package__).joinpath("demo.yaml").read_text(encoding="utf-8")
+    return load_stream(BytesIO(text.replace(NAME, name).encode()), "demo.yaml")
+
+
+@contextmanager
+def built_in() -> Iterator[Venue]:
+    plan = demo_plan()
+    with _working(BuiltInCluster(_topics(plan)), plan) as venue:
+        yield venue
+
+
+@contextmanager
+def borrowed(brokers: str) -> Iterator[Venue]:
+    """Uses topics and a group under a name of its own, and deletes them at the end."""
+    plan, cluster = demo_plan(f"{NAME}-{uuid.uuid4().hex[:12]}"), Cluster(brokers)
+    cluster.topics()
+    with ExitStack() as cleanup:
+        cleanup.callback(_remove, cluster, plan)
+        topics.ensure(cluster, plan, _stages(plan))
+        yield cleanup.enter_context(_working(cluster, plan))
+
+
+@contextmanager
+def outside(brokers: str) -> Iterator[Venue]:
+    """Waits for others' workers to create the topics."""
+    plan, cluster = demo_plan(), Cluster(brokers)
+    deadline = time.monotonic() + OUTSIDE_PATIENCE
+    while not set(_topics(plan)) <= cluster.topics().keys():
+        if time.monotonic() > deadline:
+            raise EcholessError("no worker has created the demo's topics; run `echoless run topology/demo.yaml` first")
+        time.sleep(0.5)
+    yield Venue(cluster, plan, patience=OUTSIDE_PATIENCE)
+
+
+@contextmanager
+def _working(cluster: Cluster, plan: Plan) -> Iterator[Venue]:
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    stop = Event()
+    with TemporaryDirectory(prefix=f"{NAME}-") as folder, ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(Worker(plan, cluster, Path(folder), "guard", guard_stages).run, stop)
+        try:
+            yield Venue(cluster, plan, lambda: worker.result() if worker.done() else None)
+        finally:
+            stop.set()
+
+
+def _stages(plan: Plan) -> list[Stage]:
+    return guard_stages(plan, Control(plan.topics.control))
+
+
+def _topics(plan: Plan) -> list[str]:
+    return list(topics.needs(plan, _stages(plan), {}))
+
+
+def _remove(cluster: Cluster, plan: Plan) -> None:
+    wait(cluster.admin.delete_consumer_groups([f"{plan.name}.guard"], request_timeout=TIMEOUT).values())
+    wait(cluster.admin.delete_topics(_topics(plan), request_timeout=TIMEOUT).values())
