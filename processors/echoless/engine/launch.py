@@ -12,7 +12,7 @@ import structlog
 
 from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
-from echoless.engine import layout, topics
+from echoless.engine import layout, notify, topics
 from echoless.engine.cluster import Cluster
 from echoless.engine.worker import Worker
 from echoless.topology import Plan
@@ -26,7 +26,7 @@ def launch(plan: Plan, brokers: str, state_dir: Path) -> None:
     cluster = Cluster(brokers)
     topics.ensure(cluster, plan, guard_stages(plan, Control(plan.topics.control)))
     layout.pin(cluster, plan)
-    run_all([Worker(plan, cluster, state_dir, "guard", guard_stages).run])
+    run_all([Worker(plan, cluster, state_dir, "guard", guard_stages).run, *notify.jobs(plan, cluster)])
 
 
 def run_all(jobs: list[Job]) -> None:
@@ -34,15 +34,19 @@ def run_all(jobs: list[Job]) -> None:
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    # A batch is many short-lived containers and no cycles, so frequent collections would find nothing.
-    gc.freeze()
-    gc.set_threshold(500_000)
+    quiet_collector()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, stop) for job in jobs]
         wait(running, return_when=FIRST_EXCEPTION)
         stop.set()
     for job in running:
         job.result()
+
+
+def quiet_collector() -> None:
+    """A batch is many short-lived containers and no cycles, so frequent collections would find nothing."""
+    gc.freeze()
+    gc.set_threshold(500_000)
 
 
 def configure_logs() -> None:
