@@ -24,6 +24,10 @@ RELEASES_PER_TICK = 5000
 UNCONFIRMED_CASES = 36
 """Overdue writes to one system, with nothing later confirmed, beyond which they are a backlog and not cases."""
 COUNTS_PER_REPORT = 50
+STALL = 60
+"""Seconds behind its inbox, beyond which a partition's writes left later than their deadlines assume."""
+GONE = 86_400
+"""Seconds after which the mark of a partition that its topic no longer has is dropped."""
 
 
 class Progress(Struct):
@@ -37,6 +41,10 @@ class Progress(Struct):
     confirmed: dict[str, float] = {}
     """For each system, when the latest write that it has confirmed was sent."""
     unconfirmed: dict[str, int] = {}
+    drained: float | None = None
+    """How far this partition of the inbox has been drained, if the engine says."""
+    pause: tuple[float, float] = (0, 0)
+    """After a stall, the clock stays at the first time until the sources are drained to the second."""
 
 
 decode_progress = decoder(Progress).decode
@@ -52,7 +60,7 @@ class GuardAgent(Agent):
         self.shapes = {(end.entity, end.system): expiry.shape_of(end) for end in ends}
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        packs = [inbox.unpack(message.value) for message in messages if message.value]
+        packs = [inbox.read(message) for message in messages if message.value]
         self.decide([(pack.at, event) for pack in packs for event in pack.inputs], out)
 
     def decide(self, inputs: list[tuple[float, Input]], out: list[Output]) -> None:
@@ -100,8 +108,9 @@ class GuardAgent(Agent):
         if step is not None and step.confirmed and step.system is not None:
             progress = self.progress
             progress.confirmed[step.system] = max(step.confirmed, progress.confirmed.get(step.system, 0))
-            if progress.unconfirmed and step.now - step.confirmed < step.rules(step.system).confirm_within:
-                progress.unconfirmed.pop(step.system, None)
+            timely = progress.unconfirmed and step.now - step.confirmed < step.rules(step.system).confirm_within
+            if timely and progress.unconfirmed.pop(step.system, 0):
+                self.gate.signals.append(Signal("write_backlog", "confirmed in time", None, step.system, over=True))
 
     def command(self, command: Command, now: float, out: list[Output]) -> None:
         if not isinstance(command, Release):
@@ -131,14 +140,17 @@ class GuardAgent(Agent):
     def tick(self, tick: Tick, now: float, out: list[Output]) -> None:
         progress = self.progress
         for topic, partition, partitions, drained in tick.marks:
+            if topic == self.plan.topics.inbox:
+                self.note_own_drain(drained, now)
+                continue
             marks = progress.marks.setdefault(topic, {})
-            marks.update(
-                {absent: 0 for absent in range(partitions) if absent not in marks} if len(marks) < partitions else {}
-            )
-            marks[partition] = max(marks[partition], drained)
-        topics = [*self.plan.sources, self.plan.topics.receipts]
-        clock = min(min(progress.marks.get(topic, {}).values(), default=0) for topic in topics)
-        self.fire(clock, now, out)
+            if len(marks) != partitions:
+                kept = {number: at for number, at in marks.items() if number < partitions or now - at < GONE}
+                marks = progress.marks[topic] = dict.fromkeys(range(partitions), 0.0) | kept
+            marks[partition] = max(marks.get(partition, 0), drained)
+        clock = self.clock()
+        paused_at, until = progress.pause
+        self.fire(min(clock, progress.drained or inf, paused_at if clock < until else inf), now, out)
         self.go_on_releasing(now, out)
         if now - clock > self.plan.rules.confirm_within and clock:
             self.gate.signals.append(Signal("input_backlog", "Echoless is behind on its source topics"))
@@ -148,6 +160,19 @@ class GuardAgent(Agent):
                 del progress.lifted[scope]
         self.gate.urgent = True
         self.state.put(PROGRESS, dumps(progress))
+
+    def note_own_drain(self, drained: float, now: float) -> None:
+        """A write's deadline counts from when its cause was taken in, so one that left late is given its time again."""
+        progress, before = self.progress, self.progress.drained or 0
+        if drained > before:
+            if before and now - before > STALL:
+                progress.pause = before, now + self.plan.rules.confirm_within
+            progress.drained = drained
+
+    def clock(self) -> float:
+        """The time up to which every source has been read."""
+        topics = [*self.plan.sources, self.plan.topics.receipts]
+        return min(min(self.progress.marks.get(topic, {}).values(), default=0) for topic in topics)
 
     def fire(self, clock: float, now: float, out: list[Output]) -> None:
         steps = self.steps
@@ -163,7 +188,8 @@ class GuardAgent(Agent):
 
     def is_backlog(self, end: End, sent_at: float) -> bool:
         progress = self.progress
-        if sent_at <= progress.confirmed.get(end.system, 0):
+        # A target's partitions drain unevenly, so only a much later confirmation shows that a write was passed over.
+        if sent_at + end.rules.confirm_within <= progress.confirmed.get(end.system, 0):
             return False
         count = progress.unconfirmed[end.system] = progress.unconfirmed.get(end.system, 0) + 1
         if count <= max(UNCONFIRMED_CASES // self.plan.partitions, 3):

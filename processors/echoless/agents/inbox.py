@@ -6,9 +6,10 @@ from zlib import crc32
 from msgspec import Struct
 
 from echoless.agents.base import Output
-from echoless.codec import FORMAT, decoder, dumps
-from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, record_id
+from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
+from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, Tick, record_id
 from echoless.errors import EcholessError
+from echoless.formats.base import Message, excerpt
 from echoless.topology import Plan
 
 PACK_BYTES = 512 * 1024
@@ -34,6 +35,15 @@ def unpack(value: bytes) -> Pack:
         require_format(_decode_head(value).format, "the inbox")
     pack: Pack = _decode(value)
     return pack
+
+
+def read(message: Message) -> Pack:
+    """Like `unpack`, but something that no worker sent becomes a case, and does not stop the partition."""
+    try:
+        return unpack(message.value or b"")
+    except UNREADABLE:
+        invalid = Invalid("the inbox holds a message that cannot be read", message.source, excerpt(message.value))
+        return Pack(FORMAT, message.source.at, [invalid])
 
 
 def require_format(found: int, what: str) -> None:
@@ -80,3 +90,9 @@ def send(plan: Plan, events: Iterable[Change | Receipt | Invalid | Command], now
 def broadcast(plan: Plan, event: Input, now: float, out: list[Output]) -> None:
     for partition in range(plan.partitions):
         pack(plan.topics.inbox, partition, [event], now, out)
+
+
+def tell_own(plan: Plan, tick: Tick, now: float, out: list[Output]) -> None:
+    """Tell each inbox partition how far it has itself been drained."""
+    for mark in tick.marks:
+        pack(plan.topics.inbox, mark[1], [Tick([mark])], now, out)

@@ -26,6 +26,7 @@ def guard_stages(plan: Plan, control: Control) -> list[Stage]:
             (topics.inbox,),
             lambda topic, partition, state: GuardAgent(plan, partition, state, control, meter),
             changelog=topics.changelog,
+            tick=partial(inbox.tell_own, plan),
         ),
         Stage("watch", (topics.signals,), lambda topic, partition, state: Watch(plan, control)),
     ]

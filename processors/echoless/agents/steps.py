@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from echoless.agents import inbox
 from echoless.agents.base import BY_KEY, Output
 from echoless.agents.expiry import Expiry
-from echoless.agents.gate import FlowGate
+from echoless.agents.gate import FlowGate, OpenGate
 from echoless.agents.publish import Cause, Publisher
 from echoless.agents.records import Records
 from echoless.agents.state import State
@@ -72,6 +72,8 @@ class Steps:
         try:
             if event.system not in step.entity.ends:
                 raise Unfit(f"this worker's topology has no {event.entity} in {event.system}")
+            if step.record_id in self.records.closed:
+                raise Unfit(self.records.closed[step.record_id])
             if isinstance(event, Change):
                 return step if self.run(step, rule, "change", event.op, out) else None
             return step if self.run(step, rule, "receipt", event.status, out) else None
@@ -117,6 +119,8 @@ class Steps:
         except Exception as error:
             log.error("the core failed on a record", record=step.record_id, error=type(error).__name__, at=where(error))
             record, why, failed, repeatable = self.rebuild(step), None, True, False
+            if cause == "timer":
+                record.wake = None  # That timer is spent, and would hide every later one.
             wake, stop = record.wake, record.stop
             step = blank(step, record)
             decide.poison(step, error)
@@ -151,7 +155,7 @@ class Steps:
             self.records.dirty.add(name)
             if record.wake is not None and record.wake != wake and not empty:
                 self.expiry.wake(name, record.wake)
-            if repeatable:
+            if repeatable and record.stop is stop:
                 self.done.setdefault(name, []).append((step, rule))
             else:
                 self.checkpoint(name)
@@ -171,7 +175,7 @@ class Steps:
         self.records.load([name])
         record = self.records.loaded[name] or Record(was.entity, was.key, was.account)
         for step, rule in self.done.pop(name, []):
-            rule(blank(step, record))
+            rule(replace(blank(step, record), gate=OpenGate()))
         self.records.loaded[name] = record
         return record
 

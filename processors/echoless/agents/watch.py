@@ -1,8 +1,10 @@
 """Watch: the one agent that sees every partition's counts and signals, so that an incident is one alert."""
 
+from collections import deque
 from collections.abc import Iterable
 
 import orjson
+import structlog
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
@@ -10,7 +12,7 @@ from echoless.agents.base import BY_KEY, Agent, Output
 from echoless.agents.control import INCIDENT, Control, Incident, flow_scope
 from echoless.agents.inbox import require_format
 from echoless.agents.publish import link_to
-from echoless.codec import FORMAT, decoder, dumps
+from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
 from echoless.core.flows import Breach, Count, Meter
 from echoless.core.record import Stop
 from echoless.core.step import Signal
@@ -21,6 +23,10 @@ from echoless.topology import Plan
 QUIET = 15 * 60
 """An incident is over after this long without a signal."""
 REMIND = 4 * 3600
+SLOW = frozenset({"write_backlog"})
+"""Signals that come once for each `confirm_within`, so that silence says nothing. They say when they are over."""
+
+log = structlog.get_logger()
 
 
 class Report(Struct, array_like=True):
@@ -33,6 +39,8 @@ _decode = decoder(Report).decode
 
 
 def incident_of(signal: Signal) -> str:
+    if signal.scope is not None:
+        return signal.scope
     # A loop trips in whichever system's turn it is, so records' signals are grouped across systems.
     return f"{signal.kind}:{signal.entity or '*'}:{signal.system if signal.key is None else '*'}"
 
@@ -48,7 +56,7 @@ def report(plan: Plan, signals: Iterable[Signal], counts: list[tuple[Count, int]
 def stop_for(breach: Breach, entity: str | None, system: str, now: float) -> tuple[Stop, Signal]:
     scope = flow_scope(entity, system, breach.kind)
     stop = Stop(scope, now, breach.signal, breach.why, entity=entity, system=system, kind=breach.kind)
-    return stop, Signal(f"{breach.signal}_stop", f"flow {scope} was stopped: {breach.why}", entity, system)
+    return stop, Signal(f"{breach.signal}_stop", f"flow {scope} was stopped: {breach.why}", entity, system, scope=scope)
 
 
 class Watch(Agent):
@@ -56,10 +64,20 @@ class Watch(Agent):
 
     def __init__(self, plan: Plan, control: Control) -> None:
         self.plan, self.control, self.meter = plan, control, Meter()
+        self.unlogged: deque[AlertMessage] = deque(maxlen=1000)
+
+    def committed(self) -> None:
+        while self.unlogged:
+            alert = self.unlogged.popleft()
+            # A link is left out: its address comes from the topology, and may hold a token.
+            log.warning("alert", **{name: value for name, value in alert.items() if value and name != "link"})
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
         for message in messages:
-            received: Report = _decode(message.value or b"")
+            try:
+                received: Report = _decode(message.value or b"")
+            except UNREADABLE:
+                received = Report(FORMAT, [Signal("internal_error", "the signals topic holds a foreign message")], [])
             require_format(received.format, "the signals topic")
             for signal in received.signals:
                 self.raise_alert(signal, now, out)
@@ -95,7 +113,9 @@ class Watch(Agent):
         if signal.over:
             if known is not None:
                 self.control.put(key, None, out)
-        elif known is None or now - known.last_at > QUIET or now - known.opened_at > REMIND:
+        elif (
+            known is None or now - known.opened_at > REMIND or (now - known.last_at > QUIET and signal.kind not in SLOW)
+        ):
             self.control.put(key, Incident(now, now), out)
             alert: AlertMessage = {
                 "schema_version": SCHEMA_VERSION,
@@ -110,5 +130,6 @@ class Watch(Agent):
                 "link": link_to(self.plan, signal.entity, signal.system, signal.key),
             }
             out.append((self.plan.topics.alerts, BY_KEY, name.encode(), orjson.dumps(alert), None))
+            self.unlogged.append(alert)
         elif now - known.last_at > 60:
             self.control.put(key, Incident(known.opened_at, now), out)

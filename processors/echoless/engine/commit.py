@@ -1,19 +1,40 @@
 """The order of a commit. This is the one place that makes anything durable."""
 
+import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Output
 from echoless.engine.cluster import TIMEOUT, Cluster, Place
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
+BATCH_BYTES = 6 * 1024 * 1024
+SLOW = 2.0
+"""Seconds for a commit: well within the transaction's timeout."""
 
-def commit(producer: Producer, consumer: Consumer, tasks: list[Task], out: list[Output]) -> None:
+
+class Pace:
+    """How much input goes into a transaction. Otherwise one that is too large for its timeout would fail for ever."""
+
+    def __init__(self) -> None:
+        self.batch_bytes = BATCH_BYTES
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        began, before = time.monotonic(), self.batch_bytes
+        self.batch_bytes = max(before // 8, 1)  # This stands if the commit fails.
+        yield
+        quick = time.monotonic() - began < SLOW
+        self.batch_bytes = min(before + before // 8 + 1024, BATCH_BYTES) if quick else max(before // 2, 1)
+
+
+def commit(producer: Producer, membership: bytes, tasks: list[Task], out: list[Output]) -> None:
     """Outputs, changelog and offsets in one Kafka transaction, and only then the local stores.
 
     After any error the outcome is unknown. The caller must drop the producer and all staged state, and learn the truth
@@ -24,14 +45,9 @@ def commit(producer: Producer, consumer: Consumer, tasks: list[Task], out: list[
     for task in tasks:
         if task.disk is not None:
             log_state(producer, task)
-    # Offsets are what the group fences, so they go with every change of state, even one that no message brought.
-    offsets = [TopicPartition(task.topic, task.partition, task.offset) for task in tasks if task.offset >= 0]
-    if offsets:
-        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), TIMEOUT)
-    producer.commit_transaction()
-    for task in tasks:
-        if task.disk is not None:
-            task.save(task.logged)
+    send_offsets(producer, membership, tasks)
+    finish(producer)
+    save(tasks)
 
 
 def send(producer: Producer, out: Iterable[Output]) -> None:
@@ -54,6 +70,24 @@ def log_state(producer: Producer, task: Task) -> None:
     task.state.put(CHECKPOINT, checkpoint)
 
 
+def send_offsets(producer: Producer, membership: bytes, tasks: list[Task]) -> None:
+    """Offsets are what the group fences, so they go with every change of state, even one that no message brought."""
+    if tasks:
+        offsets = [TopicPartition(task.topic, task.partition, max(task.offset, 0), task.topic_id) for task in tasks]
+        producer.send_offsets_to_transaction(offsets, membership, TIMEOUT)
+
+
+def finish(producer: Producer) -> None:
+    """Without a timeout it would wait for as long as the brokers are down."""
+    producer.commit_transaction(TIMEOUT)
+
+
+def save(tasks: list[Task]) -> None:
+    for task in tasks:
+        if task.disk is not None:
+            task.save(task.logged)
+
+
 def publish(cluster: Cluster, plan: Plan, batches: Iterable[list[Output]]) -> dict[Place, int]:
     """For commands, which consume nothing: each batch is sent whole or not at all.
 
@@ -70,5 +104,5 @@ def publish(cluster: Cluster, plan: Plan, batches: Iterable[list[Output]]) -> di
         producer.begin_transaction()
         for topic, partition, key, value, headers in out:
             producer.produce(topic, value, key, partition, on_delivery=note, headers=headers or [])
-        producer.commit_transaction()
+        finish(producer)
     return reached

@@ -1,10 +1,13 @@
 """A partition's rows on local disk. They are only ever a copy of what the changelog holds."""
 
+import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, ReadOptions, WriteBatch, WriteOptions
 
@@ -13,10 +16,18 @@ from echoless.agents.state import Rows
 CACHE_BYTES = 96 * 1024 * 1024
 """Shared by all of a worker's partitions."""
 BUFFER_BYTES = 6 * 1024 * 1024
+KEPT_FOR = 3600
+"""Seconds for which the copy of a partition that has moved away is kept, in case it comes back."""
+
+Key = TypeVar("Key")
 
 
 class DiskFault(Exception):
     """The local copy cannot be read or written. Nothing is lost: the changelog has it all."""
+
+    def __init__(self, path: Path, error: Exception) -> None:
+        super().__init__(f"{path}: {error}")
+        self.path = path
 
 
 @cache
@@ -53,7 +64,7 @@ class RocksStore:
         try:
             self._db = Rdict(str(self.path), options())
         except Exception as error:
-            raise DiskFault(f"{self.path}: {error}") from None
+            raise DiskFault(self.path, error) from None
 
     def wipe(self) -> None:
         self.close()
@@ -66,7 +77,7 @@ class RocksStore:
     def _fault(self, error: Exception) -> DiskFault:
         self.close()
         shutil.rmtree(self.path, ignore_errors=True)
-        return DiskFault(f"{self.path}: {error}")
+        return DiskFault(self.path, error)
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         try:
@@ -97,3 +108,29 @@ class RocksStore:
             self._db.write(batch, self._unlogged)
         except Exception as error:
             raise self._fault(error) from None
+
+
+class Stores:
+    """The local copies in a worker's folder. Those that it holds stay open across a rebalance."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._open: dict[str, RocksStore] = {}
+
+    def hold(self, names: dict[Key, str]) -> dict[Key, RocksStore]:
+        """Open these, and close the rest."""
+        for name in self._open.keys() - names.values():
+            self._open.pop(name).close()
+            with suppress(OSError):
+                os.utime(self.folder / name)
+        for name in set(names.values()) - self._open.keys():
+            self._open[name] = RocksStore(self.folder / name)
+        return {key: self._open[name] for key, name in names.items()}
+
+    def sweep(self) -> None:
+        """Nothing expires or is erased in a copy that is not held, so it must not stay."""
+        with suppress(OSError):
+            for marker in self.folder.glob("*/CURRENT"):
+                path = marker.parent
+                if path.name not in self._open and time.time() - path.stat().st_mtime > KEPT_FOR:
+                    shutil.rmtree(path)

@@ -7,8 +7,7 @@ from typing import Any, Self
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from echoless.agents.control import Control
-from echoless.engine.cluster import Cluster, Place
-from echoless.errors import EcholessError
+from echoless.engine.cluster import PASSING, Cluster, Place, Unreachable, close
 from echoless.topology import Plan
 
 STALL = 180
@@ -38,7 +37,7 @@ class Tail:
         self.close()
 
     def close(self) -> None:
-        self._consumer.close()
+        close(self._consumer)
 
     def poll(self, timeout: float) -> list[Any]:
         """The next messages, as the client's own objects."""
@@ -48,7 +47,8 @@ class Tail:
             if error is None:
                 messages.append(message)
             elif error.code() != KafkaError._PARTITION_EOF:
-                raise KafkaException(error)
+                if error.code() not in PASSING:
+                    raise KafkaException(error)
             elif message.offset() >= self.ends[place := (message.topic(), message.partition())]:
                 # Markers, aborts and compaction leave gaps, so there may be no message just before the end.
                 self.behind.discard(place)
@@ -60,7 +60,7 @@ class Tail:
             self._progress_at = time.monotonic()
         elif time.monotonic() - self._progress_at > STALL:
             topic, partition = min(self.behind)
-            raise EcholessError(f"{topic} [{partition}] cannot be read to its end; a transaction may be hanging there")
+            raise Unreachable(f"{topic} [{partition}] cannot be read to its end; a transaction may be hanging there")
         return messages
 
     def __iter__(self) -> Iterator[Any]:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from echoless.agents.base import Agent, Stage
 from echoless.agents.inbox import require_format
 from echoless.agents.state import MemoryStore, State
-from echoless.codec import FORMAT, decoder, dumps
+from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
 from echoless.engine.cluster import Place
 from echoless.engine.rocks import RocksStore
 from echoless.errors import EcholessError
@@ -26,7 +26,7 @@ class Checkpoint(Struct):
     format: int
     topic_id: str
     offset: int
-    """The next input to handle. It outlives the group's offsets, and their being rewound."""
+    """The next input to handle. It outlives the group's offsets, and their being moved."""
 
 
 class Copy(Struct):
@@ -54,9 +54,10 @@ class Task:
     agent: Agent | None = None
     """None until the state is restored."""
     fetching: bool = False
-    end: int = -1
-    """Where the partition last ended."""
-    drained: float = 0
+    vouched: bool = False
+    """The group's offset was committed by a worker, and not set by a tool."""
+    whole_at: float = 0
+    """When the local copy was last known to have missed nothing."""
     logged: int = -1
 
     def __post_init__(self) -> None:
@@ -70,14 +71,19 @@ class Task:
     def restore_from(self, start: int, end: int) -> int:
         """Where to read the changelog from, given its bounds. A local copy that cannot be trusted is wiped."""
         assert self.disk is not None
-        row = self.state.get(COPY)
-        copy: Copy | None = _copy(row) if row else None
+        try:
+            copy: Copy | None = _copy(self.state.get(COPY) or b"")
+        except UNREADABLE:
+            copy = None
         if copy is not None:
             require_format(copy.format, str(self.disk.path))
             fresh = time.time() - copy.at < TRUSTED_FOR
             if copy.topic_id == self.changelog_id and start <= copy.offset <= end and fresh:
+                self.whole_at = copy.at
                 return copy.offset
+        if self.state.scan(b"", b"\xff", 1):
             self.disk.wipe()
+        self.whole_at = time.time()
         return start
 
     def restore(self, messages: list[Any]) -> None:
@@ -86,7 +92,9 @@ class Task:
 
     def save(self, logged: int) -> None:
         """Write the staged rows to disk, as one batch with the changelog offset that they reach."""
-        self.state.put(COPY, dumps(Copy(FORMAT, self.changelog_id, logged + 1, time.time())))
+        if self.agent is not None:
+            self.whole_at = time.time()
+        self.state.put(COPY, dumps(Copy(FORMAT, self.changelog_id, logged + 1, self.whole_at)))
         self.state.commit()
 
     def start(self) -> None:
@@ -94,16 +102,22 @@ class Task:
             checkpoint: Checkpoint = _checkpoint(row)
             require_format(checkpoint.format, self.log[0])
             if checkpoint.topic_id == self.topic_id:
-                self.offset = max(self.offset, checkpoint.offset)
+                if self.vouched and self.offset > max(checkpoint.offset, 0):
+                    raise self.lost()
+                self.offset = checkpoint.offset
         elif self.disk is not None and self.offset > 0:
-            raise EcholessError(
-                f"{self.log[0]} [{self.partition}] is empty, though {self.topic} has been processed: the state is lost."
-                " Restore that topic, or start afresh under another topology name"
-            )
+            raise self.lost()
         self.agent = self.stage.start(self.topic, self.partition, self.state)
+
+    def lost(self) -> EcholessError:
+        return EcholessError(
+            f"{self.log[0]} [{self.partition}] ends before offset {self.offset} of {self.topic}, which has been"
+            " processed: state is lost. Restore that topic, or start afresh under another topology name"
+        )
 
     def checkpoint(self) -> bytes:
         return dumps(Checkpoint(FORMAT, self.topic_id, self.offset))
 
     def note_logged(self, error: Any, message: Any) -> None:
-        self.logged = message.offset()
+        if error is None:  # Otherwise the commit fails.
+            self.logged = message.offset()

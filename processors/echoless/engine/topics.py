@@ -18,6 +18,7 @@ COMPACT = {
     "cleanup.policy": "compact",
     "segment.bytes": str(128 * 1024 * 1024),
     "max.compaction.lag.ms": str(DAY_MS),  # So that what expires or is erased really leaves.
+    "delete.retention.ms": str(DAY_MS),  # A local copy that is behind must still find the deletions.
 }
 
 
@@ -98,6 +99,8 @@ def check(cluster: Cluster, wanted: dict[str, Need], existing: dict[str, int]) -
         policy = need.config.get("cleanup.policy", "delete")
         if config["cleanup.policy"] != policy:
             faults.append(f"{name} has cleanup.policy={config['cleanup.policy']}, and must have {policy}")
+        if need.config.get("delete.retention.ms") and int(config["delete.retention.ms"]) < DAY_MS:
+            faults.append(f"{name} has delete.retention.ms={config['delete.retention.ms']}, and needs {DAY_MS}")
         size = int(need.config.get("max.message.bytes", PUBLIC_BYTES))
         if int(config["max.message.bytes"]) < size:
             faults.append(f"{name} has max.message.bytes={config['max.message.bytes']}, and needs at least {size}")

@@ -3,7 +3,9 @@
 import fcntl
 import os
 import socket
+import time
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +18,7 @@ from xxhash import xxh3_64_hexdigest
 from echoless.agents.base import Stage
 from echoless.agents.control import Control
 from echoless.engine.cluster import Cluster, Unreachable
+from echoless.engine.commit import Pace
 from echoless.engine.rocks import DiskFault
 from echoless.engine.session import Session
 from echoless.errors import EcholessError
@@ -32,7 +35,9 @@ HOPELESS = {
 }
 """Errors that only a person can mend."""
 DISK_FAULTS = 3
-"""In a row, before giving the partitions up to a worker with a sound disk."""
+"""Of one store, before giving the partitions up to a worker with a sound disk."""
+SOUND_AFTER = 3600
+"""Seconds without a disk fault, after which the earlier ones are forgotten."""
 
 log = structlog.get_logger()
 
@@ -50,16 +55,18 @@ class Worker:
         self.group = f"{plan.name}.{role}"
         self.folder = state_dir / self.group
         self.session: Session | None = None
+        self._disk_faults: Counter[Path] = Counter()
+        self._disk_fault_at = 0.0
 
     def run(self, stop: Event) -> None:
         """Returns once `stop` is set and the batch in hand is committed."""
         with ExitStack() as held:
-            worker_id, failures, disk_faults = self.claim_folder(held), 0, 0
+            worker_id, pace, failures = self.claim_folder(held), Pace(), 0
             while not stop.is_set():
                 try:
                     with ExitStack() as cleanup:
                         self.session = Session(
-                            self.plan, self.cluster, self.group, worker_id, self.folder, self.make_stages, cleanup
+                            self.plan, self.cluster, self.group, worker_id, self.folder, self.make_stages, pace, cleanup
                         )
                         while not stop.is_set():
                             self.session.turn()
@@ -70,15 +77,22 @@ class Worker:
                     if error.code() in HOPELESS:
                         raise EcholessError(f"Kafka refused the worker: {error.str()}") from None
                     log.warning("starting again from the last commit", error=error.name(), detail=error.str())
-                except Unreachable as failure:
+                except (Unreachable, BufferError) as failure:
                     log.warning("starting again from the last commit", detail=str(failure))
                 except DiskFault as failure:
-                    if (disk_faults := disk_faults + 1) >= DISK_FAULTS:
-                        raise EcholessError(f"the state folder keeps failing: {failure}") from None
-                    log.warning("rebuilding local state from the changelog", detail=str(failure))
+                    self.note_disk_fault(failure)
                 self.session = None
                 stop.wait(min(0.1 * 2**failures, 5))
                 failures = min(failures + 1, 10)
+
+    def note_disk_fault(self, fault: DiskFault) -> None:
+        if time.monotonic() - self._disk_fault_at > SOUND_AFTER:
+            self._disk_faults.clear()
+        self._disk_fault_at = time.monotonic()
+        self._disk_faults[fault.path] += 1
+        if self._disk_faults[fault.path] >= DISK_FAULTS:
+            raise EcholessError(f"the state folder keeps failing: {fault}") from None
+        log.warning("rebuilding local state from the changelog", detail=str(fault))
 
     def claim_folder(self, held: ExitStack) -> str:
         """Lock the state folder, and return an ID that lasts as long as it does.

@@ -1,0 +1,85 @@
+"""The partitions that one generation of the group gave this worker, and the restoring of their state."""
+
+import time
+from typing import Any
+
+import structlog
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from echoless.agents.base import Stage
+from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.drain import Drain
+from echoless.engine.rocks import Stores
+from echoless.engine.tail import Tail
+from echoless.engine.task import Task
+
+RESTORE_SLICE = 1.0
+"""Seconds. Between slices the worker answers the group and serves the partitions that are ready."""
+
+log = structlog.get_logger()
+
+
+class Assignment:
+    def __init__(self, cluster: Cluster, places: list[Place], membership: bytes) -> None:
+        self.cluster, self.places = cluster, places
+        self.membership = membership
+        """As it was when these partitions were given. A client that has been put out of the group forgets its member
+        ID and generation, and Kafka does not check a commit that names neither."""
+        self.tasks: dict[Place, Task] = {}
+        self.restoring: Tail | None = None
+        self.partitions: dict[str, int] = {}
+        self.drain = Drain(cluster)
+        self._restored, self._began = 0, 0.0
+
+    def take_over(self, consumer: Consumer, stages: dict[str, Stage], stores: Stores) -> None:
+        cluster = self.cluster
+        logs = {place: topic for place in self.places if (topic := stages[place[0]].changelog)}
+        disks = stores.hold({place: f"{log}-{place[1]}" for place, log in logs.items()})
+        if not self.places:
+            return
+        self.partitions = cluster.topics(TIMEOUT)
+        ids = cluster.identities({*logs.values(), *(topic for topic, _ in self.places)})
+        # This waits for the last owner's open transaction, so the changelog's end is read only afterwards.
+        for at in consumer.committed([TopicPartition(*place) for place in self.places], TIMEOUT):
+            if at.error is not None:
+                raise KafkaException(at.error)
+            place = at.topic, at.partition
+            changelog_id = ids[logs[place]] if place in logs else ""
+            task = Task(stages[at.topic], *place, at.offset, ids[at.topic], changelog_id, disks.get(place))
+            task.vouched = at.metadata == task.topic_id
+            self.tasks[place] = task
+        stateful = {task.log: task for task in self.tasks.values() if task.disk}
+        starts, ends = cluster.starts(stateful), cluster.ends(stateful)
+        offsets = {place: task.restore_from(starts[place], ends[place]) for place, task in stateful.items()}
+        self.restoring, self._began = Tail(cluster, offsets), time.monotonic()
+        log.info("partitions assigned", count=len(self.tasks), to_restore=sum(ends.values()) - sum(offsets.values()))
+
+    def restore(self) -> None:
+        """Read the changelogs for a while, and start each task whose state is whole."""
+        tail = self.restoring
+        if tail is None:
+            return
+        waiting = {task.log: task for task in self.tasks.values() if task.disk and task.agent is None}
+        until = time.monotonic() + RESTORE_SLICE
+        while tail.behind and time.monotonic() < until:
+            logs: dict[Place, list[Any]] = {}
+            for message in tail.poll(0.05):
+                logs.setdefault((message.topic(), message.partition()), []).append(message)
+            for place in logs.keys() & waiting.keys():
+                waiting[place].restore(logs[place])
+                self._restored += len(logs[place])
+        for task in self.tasks.values():
+            if task.agent is None and not (task.disk and task.log in tail.behind):
+                task.start()
+        if not tail.behind:
+            seconds = round(time.monotonic() - self._began, 3)
+            log.info("ready", partitions=len(self.tasks), restored=self._restored, seconds=seconds)
+            self.restoring = None
+            tail.close()
+
+    def close(self) -> None:
+        for task in self.tasks.values():
+            if task.agent is not None:
+                task.agent.close()
+        if self.restoring is not None:
+            self.restoring.close()
