@@ -3,12 +3,14 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help schemas demo test worlds kafka lint constraints
+.PHONY: help chaos bench-live schemas demo test worlds kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
 	@echo "make test         run the tests (ARGS='-k name' is passed to pytest)"
 	@echo "make worlds       check the promises in 50,000 simulated worlds"
+	@echo "make chaos        check that 100 faults on three brokers lose and repeat nothing"
+	@echo "make bench-live   sync 100,000 edits on real Kafka, killing one of two workers"
 	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make schemas      write schemas/ from the models"
@@ -22,6 +24,12 @@ test: .venv/.installed-dev
 
 worlds: .venv/.installed
 	$(BIN)/python -m benchmarks.worlds $(ARGS)
+
+chaos: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench-live: .venv/.installed
+	$(BIN)/python -m benchmarks.live $(ARGS)
 
 kafka: | $(BIN)/pip
 	$(BIN)/python -m tests.servers.kafka $(ARGS)

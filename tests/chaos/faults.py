@@ -1,0 +1,186 @@
+"""What can go wrong. A fault is given the run, a seat of its own and a random source."""
+
+import resource
+import shutil
+import signal
+import time
+from contextlib import suppress
+from functools import partial
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from tests.chaos.fleet import wait_for
+from tests.chaos.launcher import STEPS
+from tests.chaos.systems import SYSTEMS
+
+FROZEN_FOR = 13
+"""Seconds: beyond the timeouts of both the transaction and the group."""
+FULL_AT = 4096
+"""No file can grow beyond this on the full disk."""
+
+
+def at_random(random):
+    time.sleep(random.uniform(0.5, 3))
+
+
+def kill(run, seat, random):
+    at_random(random)
+    seat.kill()
+    seat.start()
+
+
+def kill_and_move(run, seat, random):
+    """The worker stays away until the others have its partitions."""
+    at_random(random)
+    seat.kill()
+    run.absent.append(seat)
+
+
+def die_before(step, run, seat, random):
+    seat.order(signal.SIGKILL, step)
+    seat.kill()
+    seat.start()
+
+
+def freeze_before(step, run, seat, random):
+    seat.order(signal.SIGSTOP, step)
+    time.sleep(FROZEN_FOR + random.uniform(0, 3))
+    seat.life.signal(signal.SIGCONT)
+
+
+def leave_and_join(run, seat, random):
+    at_random(random)
+    seat.stop()
+    at_random(random)
+    seat.start()
+
+
+def delete_state(run, seat, random):
+    at_random(random)
+    seat.kill()
+    shutil.rmtree(seat.folder)
+    seat.start()
+
+
+def corrupt_state(run, seat, random):
+    at_random(random)
+    seat.stop()  # Cleanly, so that there are tables on disk to damage.
+    for store in sorted(path.parent for path in seat.folder.glob("*/*/CURRENT")):
+        pattern = random.choice(["*.sst", "*.sst", "*.sst", "MANIFEST-*", "CURRENT"])
+        for file in sorted(store.glob(pattern))[-1:]:
+            content, harm = bytearray(file.read_bytes()), random.choice(["overwrite", "overwrite", "cut", "remove"])
+            at = random.randrange(len(content) // 2 + 1)
+            if harm == "remove":
+                file.unlink()
+            else:
+                content[at : at + 16 if harm == "overwrite" else None] = random.randbytes(16)
+                file.write_bytes(content)
+    seat.start()
+
+
+def outdate_state(run, seat, random):
+    """The folder comes back from a backup, taken before the first fault."""
+    at_random(random)
+    seat.kill()
+    shutil.rmtree(seat.folder)
+    shutil.copytree(seat.folder.with_suffix(".backup"), seat.folder)
+    seat.start()
+
+
+def fill_disk(run, seat, random):
+    """The disk fills under a running worker, and is still full when the next one starts."""
+    with suppress(ProcessLookupError):
+        resource.prlimit(seat.life.pid, resource.RLIMIT_FSIZE, (FULL_AT, FULL_AT))
+    at_random(random)
+    seat.stop()
+    seat.start(CHAOS_FILE_BYTES=str(FULL_AT))
+    wait_for(lambda: not seat.life.running(), "the worker on a full disk to give up")
+    seat.kill()
+    seat.start()
+
+
+def restore_compacted(run, seat, random):
+    wait_for(lambda: is_compacted(run), "the changelog to be compacted")
+    delete_state(run, seat, random)
+
+
+def is_compacted(run):
+    """The first commit was made before any fault, so only compaction takes offset 0 away."""
+    consumer = Consumer({"bootstrap.servers": run.brokers, "group.id": "chaos", "log_level": 2})
+    consumer.assign([TopicPartition(run.plan.topics.changelog, 0, OFFSET_BEGINNING)])
+    first = consumer.poll(5)
+    consumer.close()
+    return first is not None and first.error() is None and first.offset() > 0
+
+
+def kill_broker(run, seat, random):
+    at_random(random)
+    node = random.randrange(3)
+    run.kafka.kill(node)
+    at_random(random)
+    run.kafka.start(node)
+
+    def in_sync():
+        topics = run.admin.list_topics(timeout=30).topics.values()
+        return all(len(partition.isrs) == 3 for topic in topics for partition in topic.partitions.values())
+
+    wait_for(in_sync, "the broker to catch up")
+
+
+def add_partition(run, seat, random):
+    at_random(random)
+    system = random.choice(SYSTEMS)
+    topic, width = f"{run.plan.name}.{system}.changes", run.systems.widths[system] + 1
+
+    def grown():
+        with suppress(KafkaException):
+            if len(run.systems.producer.list_topics(topic, timeout=10).topics[topic].partitions) == width:
+                return True
+            run.admin.create_partitions([NewPartitions(topic, width)])[topic].result()
+        return False
+
+    wait_for(grown, f"{topic} to grow")
+    run.systems.widths[system] = width
+
+
+def rewind_group(run, seat, random):
+    """As Kafka's own tool does it, with every worker stopped. The inbox goes back to its start, or on to its end."""
+    run.stop_workers()
+    group, moved = f"{run.plan.name}.guard", []
+    (answer,) = run.admin.list_consumer_group_offsets(
+        [ConsumerGroupTopicPartitions(group)], require_stable=True
+    ).values()
+    for at in sorted(answer.result().topic_partitions, key=lambda at: (at.topic, at.partition)):
+        if at.topic in run.plan.sources:
+            moved.append(TopicPartition(at.topic, at.partition, max(at.offset - random.randrange(1000), 0)))
+            run.rewound.append((at.topic, at.partition, range(moved[-1].offset, at.offset)))
+        elif at.topic == run.plan.topics.inbox:
+            moved.append(TopicPartition(at.topic, at.partition, random.choice([0, at.offset + 10])))
+
+    def altered():
+        (answer,) = run.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, moved)]).values()
+        with suppress(KafkaException):
+            return not any(at.error for at in answer.result().topic_partitions)
+
+    wait_for(altered, "the group to be empty")
+    for each in run.seats:
+        each.start()
+
+
+ON_A_WORKER = {
+    "kill": kill,
+    **{f"die before {step}": partial(die_before, step) for step in STEPS[1:]},
+    **{f"freeze before {step}": partial(freeze_before, step) for step in ("send", "finish", "save")},
+    "kill and move": kill_and_move,
+    "leave and join": leave_and_join,
+    "delete state": delete_state,
+    "corrupt state": corrupt_state,
+    "outdate state": outdate_state,
+    "fill disk": fill_disk,
+    "restore compacted": restore_compacted,
+}
+ON_THE_CLUSTER = {"kill broker": kill_broker, "add partition": add_partition}
+ALONE = {"rewind group": rewind_group}
+FAULTS = ON_A_WORKER | ON_THE_CLUSTER | ALONE
+KILLS = ("kill", "kill", "kill and move")

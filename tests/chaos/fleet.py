@@ -1,0 +1,93 @@
+"""The workers of a run. A seat is a state folder, and the processes that use it one after another."""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from tests.servers.process import Process
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 180
+
+
+class Stuck(Exception):
+    """Something that must happen did not."""
+
+
+def wait_for(ready, what, timeout=PATIENCE):
+    deadline = time.monotonic() + timeout
+    while not ready():
+        if time.monotonic() > deadline:
+            raise Stuck(f"waited {timeout} s for {what}")
+        time.sleep(0.05)
+
+
+class Life(Process):
+    def running(self):
+        return self._child.poll() is None
+
+    def signal(self, number):
+        self._child.send_signal(number)
+
+    def events(self, name):
+        lines = (line for line in self.output().splitlines(keepends=True) if line[0] == "{" and line[-1] == "\n")
+        return [entry for entry in map(json.loads, lines) if entry["event"] == name]
+
+
+class Seat:
+    def __init__(self, folder, arguments, env):
+        self.folder, self.orders = folder, folder.with_suffix(".orders")
+        self._command = [sys.executable, "-m", "tests.chaos.launcher", "run", *arguments, "--state-dir", folder]
+        path = os.pathsep.join([str(ROOT), str(ROOT / "processors")])
+        self._env = os.environ | env | {"CHAOS_ORDERS": str(self.orders), "PYTHONPATH": path}
+        self.lives = []
+        self.wanted = False
+        """It should be running, so an exit is the worker's own doing."""
+        self.exits = []
+
+    @property
+    def life(self):
+        return self.lives[-1]
+
+    def start(self, **env):
+        log = self.folder.with_suffix(f".{len(self.lives)}.log")
+        self.lives.append(Life(self._command, log, env=self._env | env))
+        self.wanted = True
+
+    def supervise(self):
+        """Do as a service manager would."""
+        if self.wanted and not self.life.running():
+            self.exits.append(f"{self.life.log.name}: {self.life.output()[-600:]}")
+            self.kill()
+            self.start()
+
+    def kill(self):
+        self.wanted = False
+        if self.lives:
+            self.life.kill()
+
+    def ask_to_stop(self):
+        self.wanted = False
+        self.life.signal(signal.SIGTERM)
+
+    def stop(self):
+        self.ask_to_stop()
+        wait_for(lambda: not self.life.running(), f"{self.life.log.name} to stop")
+        self.kill()
+
+    def order(self, number, step):
+        """Returns once the worker has sent itself this signal, just before that step of a commit."""
+        draft = self.orders.with_suffix(".draft")
+        draft.write_text(f"{number.name} {step}")
+        draft.rename(self.orders)
+
+        def obeyed():
+            running = self.life.running()
+            if self.orders.exists() and not running:
+                self.supervise()
+            return not self.orders.exists()
+
+        wait_for(obeyed, f"{self.life.log.name} to reach {step}")

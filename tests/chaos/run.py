@@ -1,0 +1,230 @@
+"""A run: load, faults in waves that overlap it and each other, then calm, and then the verdict.
+
+The seed fixes the faults, their victims and their order. Where each one lands in the stream is up to the machine.
+"""
+
+import itertools
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+import uuid
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from echoless.topology import load
+from tests.chaos import checker, replay
+from tests.chaos.faults import ALONE, FAULTS, ON_A_WORKER, ON_THE_CLUSTER
+from tests.chaos.fleet import Seat, wait_for
+from tests.chaos.systems import Systems, topology
+from tests.servers.kafka import Kafka
+
+BURST = 4
+"""Seconds over which a wave's share of the load is sent."""
+EAGER_COMPACTION = {"segment.ms": "5000", "min.cleanable.dirty.ratio": "0.01"}
+
+
+def three_brokers(**options):
+    return Kafka(3, settings={"log.cleaner.backoff.ms": 1000, "log.cleaner.dedupe.buffer.size": 2**24}, **options)
+
+
+def draw(kinds, count, seed):
+    """Each kind comes once before any comes twice."""
+    chance = random.Random(seed)
+    rounds = (chance.sample(kinds, len(kinds)) for _ in itertools.count())
+    return list(itertools.islice(itertools.chain.from_iterable(rounds), count))
+
+
+def waves(faults, workers):
+    """A wave has at most one fault for each worker, and one of each kind on the cluster."""
+    wave = []
+    for fault in faults:
+        taken = sum(other in ON_A_WORKER for other in wave)
+        if taken == workers if fault in ON_A_WORKER else fault in wave:
+            yield wave
+            wave = []
+        wave.append(fault)
+    yield wave
+
+
+@dataclass
+class Verdict:
+    figures: dict = field(default_factory=dict)
+    wrong: dict = field(default_factory=dict)
+    """Counts, each of which must be 0."""
+    takeovers: list = field(default_factory=list)
+    """Seconds from a kill in mid-transaction until every partition flowed again."""
+    exits: list = field(default_factory=list)
+    """The last words of workers that ended unasked."""
+
+    @property
+    def misses(self):
+        return {name: count for name, count in self.wrong.items() if count}
+
+
+class Run:
+    """`kafka` is needed only to kill brokers. `env` is added to the workers' environment."""
+
+    def __init__(self, brokers, folder, *, kafka=None, seed=0, workers=4, partitions=4, engine="native", env=None):
+        self.brokers, self.kafka, self.seed, self.native = brokers, kafka, seed, engine == "native"
+        self.file = file = folder / "topology.yaml"
+        file.write_text(json.dumps(topology(f"chaos-{uuid.uuid4().hex[:8]}", partitions)))
+        self.plan = load(file)
+        arguments = [file, "--brokers", brokers, *([] if self.native else ["--engine", engine])]
+        self.seats = [Seat(folder / f"worker-{number}", arguments, env or {}) for number in range(workers)]
+        self.newcomer = Seat(folder / "newcomer", arguments, env or {})
+        self.admin = AdminClient({"bootstrap.servers": brokers, "log_level": 2})
+        self.absent, self.rewound, self.verdict = [], [], Verdict()
+
+    def go(self, faults, changes, takeovers=0, say=lambda text: None):
+        try:
+            self.start()
+            with Systems(self.brokers, self.plan.name, self.plan.partitions, self.seed) as self.systems:
+                self.flow()
+                if "outdate state" in faults:
+                    self.back_up()
+                planned = list(waves(faults, len(self.seats)))
+                for number, wave in enumerate(planned, 1):
+                    began = time.monotonic()
+                    self.strike(wave, changes * number / len(planned), random.Random(f"{self.seed}/{number}"))
+                    took = f"{time.monotonic() - began:.0f} s, {self.systems.sent:,} changes so far"
+                    say(f"wave {number} of {len(planned)} ({took}): {', '.join(wave)}")
+                for number in range(takeovers):
+                    self.time_takeover(self.seats[number % len(self.seats)])
+                self.come_to_rest()
+            self.stop_workers()
+            if self.native:
+                self.restore_from_nothing()
+        finally:
+            for seat in [*self.seats, self.newcomer]:
+                seat.kill()
+        say("checking")
+        self.verdict.figures["faults"] = len(faults)
+        self.judge()
+        return self.verdict
+
+    def start(self):
+        first, *others = self.seats
+        first.start()
+        topics = self.plan.topics
+        first.life.wait_until(lambda: topics.control in self.admin.list_topics(timeout=30).topics)
+        if self.native:
+            first.life.wait_until(lambda: first.life.events("ready"))
+            change = {"incremental_operation": AlterConfigOpType.SET}
+            entries = [ConfigEntry(name, value, **change) for name, value in EAGER_COMPACTION.items()]
+            resource = ConfigResource(ResourceType.TOPIC, topics.changelog, incremental_configs=entries)
+            self.admin.incremental_alter_configs([resource])[resource].result()
+        for seat in others:
+            seat.start()
+
+    def flow(self):
+        """Wait until all that has been sent so far has come through."""
+        through = self.systems.barrier()
+
+        def ready():
+            for seat in self.seats:
+                seat.supervise()
+            return through()
+
+        wait_for(ready, "every partition to flow")
+
+    def muster(self):
+        """Wait until every worker is in the group."""
+        if self.native:
+            for seat in self.seats:
+                wait_for(lambda seat=seat: seat.supervise() or seat.life.events("ready"), f"{seat.folder.name} to join")
+
+    def back_up(self):
+        self.muster()
+        self.stop_workers()
+        for seat in self.seats:
+            shutil.copytree(seat.folder, seat.folder.with_suffix(".backup"))
+            seat.start()
+
+    def strike(self, wave, changes, chance):
+        self.muster()
+        seats = chance.sample(self.seats, len(self.seats))
+        self.systems.burst(changes, BURST)
+        with ThreadPoolExecutor(len(wave) + 1) as pool:
+            struck = [
+                pool.submit(
+                    FAULTS[f], self, None if f in ON_THE_CLUSTER else seats.pop(), random.Random(chance.random())
+                )
+                for f in wave
+                if f not in ALONE
+            ]
+        for fault in struck:
+            fault.result()
+        if len(self.absent) == len(self.seats):
+            self.absent.pop().start()
+        if self.absent:
+            self.flow()
+        while self.absent:
+            self.absent.pop().start()
+        for fault in wave:
+            if fault in ALONE:
+                self.muster()
+                ALONE[fault](self, None, chance)
+        self.flow()
+
+    def time_takeover(self, seat):
+        """The worst moment: its offsets are in a transaction that nobody will end, and it does not come back."""
+        self.muster()
+        self.flow()
+        if self.native:
+            seat.order(signal.SIGKILL, "finish")
+        seat.kill()
+        began = time.monotonic()
+        self.flow()
+        self.verdict.takeovers.append(time.monotonic() - began)
+        seat.start()
+
+    def come_to_rest(self):
+        wait_for(lambda: self.systems.edits >= self.systems.due, "the load to be sent")
+        self.systems.trickling, echoes = False, None
+        self.muster()
+        while echoes != self.systems.echoes:
+            echoes = self.systems.echoes
+            self.flow()
+        self.flow()
+
+    def stop_workers(self):
+        for seat in self.seats:
+            seat.ask_to_stop()
+        for seat in self.seats:
+            wait_for(lambda seat=seat: not seat.life.running(), f"{seat.folder.name} to stop")
+            seat.kill()
+
+    def restore_from_nothing(self):
+        self.newcomer.start()
+        life = self.newcomer.life
+        life.wait_until(lambda: life.events("ready"))
+        self.newcomer.stop()
+        ready = life.events("ready")[0]
+        self.verdict.figures["changelog messages restored"] = ready["restored"]
+        self.verdict.figures["changelog messages restored a second"] = round(ready["restored"] / ready["seconds"])
+
+    def judge(self):
+        verdict, seats = self.verdict, [*self.seats, self.newcomer]
+        folders, numbers = [seat.folder for seat in seats], range(self.plan.partitions if self.native else 0)
+        with ProcessPoolExecutor(min(os.cpu_count(), 4), multiprocessing.get_context("spawn")) as pool:
+            judged = pool.submit(checker.judge, self.brokers, self.plan.name, self.rewound, self.native)
+            compared = [pool.submit(replay.compare, self.brokers, self.file, folders, number) for number in numbers]
+        figures, verdict.wrong = judged.result()
+        verdict.figures |= figures
+        if self.native:
+            count = sum((part.result() for part in compared), Counter())
+            verdict.figures |= {"records compared": count["records"], "local copies compared": count["copies"]}
+            verdict.wrong |= {
+                "changelog rows unlike a fault-free run": count["logged"],
+                "local rows unlike a fault-free run": count["local"],
+                "partitions with no current local copy": count["uncopied"],
+            }
+        verdict.exits = [words for seat in seats for words in seat.exits]
+        verdict.wrong["workers that ended unasked"] = len(verdict.exits)

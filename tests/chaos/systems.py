@@ -1,0 +1,139 @@
+"""Two systems under load. People edit each record in one of them, and the other echoes every write that it gets.
+
+No edit has a competitor, so each must make exactly one write, however the two topics interleave.
+"""
+
+import itertools
+import random
+import threading
+import time
+
+import orjson
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+
+from echoless.agents.inbox import partition_of
+
+SYSTEMS = ("crm", "erp")
+EDITS_PER_RECORD = 10
+TRICKLE = 40
+"""Edits a second between bursts, so that there is always a commit for a fault to meet."""
+
+
+def topology(name, partitions):
+    return {
+        "name": name,
+        "partitions": partitions,
+        "systems": {s: {"changes": f"{name}.{s}.changes", "writes": f"{name}.{s}.writes"} for s in SYSTEMS},
+        "entities": {"customer": {"fields": {"name": {"type": "text"}}}},
+    }
+
+
+class Systems(threading.Thread):
+    """Runs for the length of a `with` block."""
+
+    def __init__(self, brokers, name, partitions, seed):
+        super().__init__(daemon=True)
+        self.prefix, self.partitions, self.random = name, partitions, random.Random(seed)
+        self.widths = dict.fromkeys(SYSTEMS, partitions)
+        """How many partitions each changes topic has."""
+        self.sent = self.edits = self.echoes = self.due = 0
+        self.trickling = True
+        self._rate = 0
+        self._rows = {}
+        self._applied = set()
+        self._awaited = set()
+        self._markers = itertools.count()
+        self._lock, self._stopping, self._failure = threading.Lock(), threading.Event(), None
+        settings = {"bootstrap.servers": brokers, "log_level": 2, "topic.metadata.refresh.interval.ms": 2000}
+        self.producer = Producer(settings | {"enable.idempotence": True, "queue.buffering.max.messages": 0})
+        self._consumer = Consumer(settings | {"group.id": f"{name}.systems", "enable.auto.commit": False})
+        self._consumer.assign(
+            [TopicPartition(f"{name}.{s}.writes", p, OFFSET_BEGINNING) for s in SYSTEMS for p in range(partitions)]
+        )
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self.join()
+        self._consumer.close()
+
+    def burst(self, changes, seconds):
+        """Go on until this many changes, with their echoes, have been made in all."""
+        self._rate = max(changes / 2 - self.edits, 0) / seconds
+        self.due = changes / 2
+
+    def barrier(self):
+        """Send a marker down every path from a source partition to an inbox partition.
+
+        Returns a test that is true once all have come out as writes, and so has everything sent before them.
+        """
+        with self._lock:
+            for system, width in self.widths.items():
+                for source, inbox in itertools.product(range(width), range(self.partitions)):
+                    keys = (f"marker-{number}" for number in self._markers)
+                    key = next(key for key in keys if partition_of(f"customer/{key}", self.partitions) == inbox)
+                    self._rows[system, key] = [source, 0]
+                    self._awaited.add(key)
+                    self._report(system, key, f"edit-{key}", key)
+        return self._is_through
+
+    def _is_through(self):
+        if self._failure:
+            raise self._failure
+        return not self._awaited
+
+    def run(self):
+        try:
+            owed, before = 0, time.monotonic()
+            while not self._stopping.is_set():
+                writes = self._consumer.consume(5000, 0.05)
+                now = time.monotonic()
+                owed += (now - before) * ((self.edits < self.due) * self._rate + self.trickling * TRICKLE)
+                before = now
+                with self._lock:
+                    for message in writes:
+                        if message.error() is None:
+                            self._apply(orjson.loads(message.value()))
+                    while owed >= 1:
+                        self._edit()
+                        owed -= 1
+                self.producer.poll(0)
+        except Exception as failure:
+            self._failure = failure
+
+    def _edit(self):
+        self.edits += 1
+        records = max(self.edits // EDITS_PER_RECORD, 500)
+        number = self.random.randrange(max(records - 5000, 0), records)
+        system, luck = SYSTEMS[number % 2], self.random.random()
+        message = self._report(system, str(number), f"edit-{self.edits}", f"value {self.edits}")
+        if luck < 0.02:
+            self._send(*message)
+        elif luck < 0.022:
+            self._send(*message[:2], b"not JSON")
+
+    def _apply(self, write):
+        if write["key"].startswith("marker"):
+            self._awaited.discard(write["key"])
+        elif write["write_id"] not in self._applied:
+            self._applied.add(write["write_id"])
+            self.echoes += 1
+            self._report(write["system"], write["key"], f"echo-{write['write_id']}", write["data"].get("name"))
+
+    def _report(self, system, key, event_id, value):
+        # A record stays on its partition when the topic grows, or an edit could be overtaken and rightly make no write.
+        row = self._rows.get((system, key))
+        if row is None:
+            row = self._rows[system, key] = [self.random.randrange(self.widths[system]), 0]
+        row[1] += 1
+        change = {"event_id": event_id, "entity": "customer", "key": key, "version": row[1], "data": {"name": value}}
+        message = system, row[0], orjson.dumps(change)
+        self._send(*message)
+        return message
+
+    def _send(self, system, partition, value):
+        self.sent += 1
+        self.producer.produce(f"{self.prefix}.{system}.changes", value, partition=partition)
