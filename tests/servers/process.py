@@ -84,6 +84,9 @@ class Process:
                 raise TimeoutError(f"the server was not ready within {timeout} s:\n{self.output()[-4000:]}")
             time.sleep(0.1)
 
+    def running(self):
+        return self._child.poll() is None
+
     def wait(self):
         return self._child.wait()
 

@@ -35,9 +35,6 @@ class Worker(Process):
     def __exit__(self, *_):
         self.kill()
 
-    def running(self):
-        return self._child.poll() is None
-
     def stop(self, timeout=60):
         """Ask for a clean shutdown and return the exit status. `kill` is the SIGKILL."""
         self._child.send_signal(signal.SIGTERM)
