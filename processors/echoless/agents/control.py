@@ -54,7 +54,11 @@ class Control:
             require_format(self.layout.format, "the control topic")
         elif key.startswith(STOP):
             stops = self.record_stops if "/" in name else self.flow_stops
-            stops.pop(name, None) if value is None else stops.update({name: _stop(value)})
+            if value is None:
+                stops.pop(name, None)
+                self.incidents.pop(name, None)  # So that the next stop of this flow is a new alert.
+            else:
+                stops[name] = _stop(value)
         elif key.startswith(INCIDENT):
             self.incidents.pop(name, None) if value is None else self.incidents.update({name: _incident(value)})
 

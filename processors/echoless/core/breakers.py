@@ -14,6 +14,11 @@ from echoless.topology import End
 MINUTE = 60
 DAY = 86_400
 ACCEPTED = ("edit", "won")
+PROBATION_HOPS = 4
+"""A slow chain's probation lasts as long as the slowest loop that it catches needs for this many hops."""
+
+Trip = tuple[str, str]
+"""A breaker's name, and why it stops the record."""
 
 
 def kind_of(step: Step) -> str:
@@ -23,12 +28,18 @@ def kind_of(step: Step) -> str:
     return "create" if step.record.agreed[EXISTS] else "delete"
 
 
-def check(step: Step, end: End, change: Change) -> Stop | None:
-    """Count a change that is about to cause writes, by when it happened. Returns the stop that it runs into."""
-    at = change.happened_at
-    if change.op == "snapshot":
-        return step.gate.covering(step.record_id, end.entity, end.system, kind_of(step))
-    tripped = count(step, end, step.record.sides[end.system], change, at)
+def check(step: Step, end: End | None, change: Change | None) -> Stop | None:
+    """Count an input that is about to cause writes, by when it happened. Returns the stop that it runs into.
+
+    A receipt has no `change`, and an operator's act no `end` either.
+    """
+    if end is None or (change is not None and change.op == "snapshot"):
+        return step.gate.covering(step.record_id, step.record.entity, step.system, kind_of(step) if end else None)
+    record, at = step.record, change.happened_at if change else step.now
+    if abs(at - record.day_began) >= DAY:
+        record.day_began, record.day_passed, record.day_hops, record.flips = at, 0, 0, {}
+    side = record.sides[end.system]
+    tripped = (change and count_hop(step, end, side, change, at)) or count_rate(step, end, side, at)
     if tripped is None:
         return step.gate.admit(step.record_id, end, kind_of(step), at)
     signal, why = tripped
@@ -36,33 +47,48 @@ def check(step: Step, end: End, change: Change) -> Stop | None:
     return Stop(step.record_id, step.now, signal, why)
 
 
-def count(step: Step, end: End, side: Side, change: Change, at: float) -> tuple[str, str] | None:
-    record, rules = step.record, end.rules
-    if abs(at - record.day_began) >= DAY:
-        record.day_began, record.day_passed, record.day_hops, record.flips = at, 0, 0, {}
-
-    chain = side.chain
+def count_hop(step: Step, end: End, side: Side, change: Change, at: float) -> Trip | None:
+    """Find the write that this edit may be a reaction to, and extend its chain."""
+    record, rules, chain = step.record, end.rules, side.chain
     if chain is not None:
-        traced = change.correlation_id == chain.correlation_id and at - chain.at <= rules.confirm_within
-        if traced or abs(at - chain.at) <= rules.chain_window:
+        if abs(at - chain.at) <= rules.chain_window:
             step.hops = chain.hops
-        if traced and chain.hops > 1:
-            step.signal("correlation_loop", "a correlation ID has come round to a link that it already crossed")
         if not chain.answered:
             chain.answered = True
             record.day_hops += 1
+    if change.correlation_id is not None and (hops := traced_hops(step, end, change, at)):
+        step.hops = max(step.hops, hops)
+        if hops > 1:
+            step.signal("correlation_loop", "a correlation ID has come round to a link that it already crossed")
     if side.pending and "won" in step.verdicts.values():
         step.hops = max(step.hops, side.pending[-1].hops)  # A reaction that overtook the echo.
     if step.hops >= rules.chain_hops:
         return "chain", f"{step.hops} changes in a row each followed the write before"
     if record.day_hops > rules.slow_chain_per_day:
         return "slow_chain", f"{rules.slow_chain_per_day:g} changes in a day each followed an echo"
+    return None
 
+
+def traced_hops(step: Step, end: End, change: Change, at: float) -> int:
+    """The hops of the write whose correlation ID this edit bears. In a one-way sync, that went to another system."""
+    hops = 0
+    for system, side in step.record.sides.items():
+        chain, target = side.chain, step.entity.ends.get(system)
+        if chain is None or target is None or chain.correlation_id != change.correlation_id:
+            continue
+        if (target is end or not (target.changes and end.writes)) and abs(at - chain.at) <= end.rules.confirm_within:
+            hops = max(hops, chain.hops)
+    return hops
+
+
+def count_rate(step: Step, end: End, side: Side, at: float) -> Trip | None:
+    record, rules = step.record, end.rules
     if rules.record_per_minute != math.inf:
         passed = side.passed
         while passed and abs(at - passed[0]) >= MINUTE:
             del passed[0]
-        if record.day_passed >= rules.record_per_minute or len(passed) >= rules.record_per_minute:
+        # The day's count is a cheap bound on the minute's, except just after the day has begun again.
+        if record.day_passed + len(passed) >= rules.record_per_minute:
             others = [t for other in record.sides.values() if other is not side for t in other.passed]
             if len(passed) + sum(abs(at - t) < MINUTE for t in others) >= rules.record_per_minute:
                 return "record_rate", f"{rules.record_per_minute:g} changes passed within a minute"
@@ -118,6 +144,8 @@ def lift(step: Step, resolution: str) -> None:
     if rules.chain_hops != math.inf:
         step.hops = max(int(rules.chain_hops) - 2, 0)
     if stop.signal == "slow_chain" and rules.slow_chain_per_day != math.inf:
-        record.day_began, record.day_hops = step.now, int(rules.slow_chain_per_day) - 1
+        left = DAY * min(PROBATION_HOPS / rules.slow_chain_per_day, 1)
+        record.day_began, record.day_hops = step.now - DAY + left, int(rules.slow_chain_per_day) - 1
     if stop.signal == "record_rate" and stop.system and rules.record_per_minute != math.inf:
+        record.day_passed = max(record.day_passed, int(rules.record_per_minute))
         record.side(stop.system).passed = [step.now] * (int(rules.record_per_minute) - 2)

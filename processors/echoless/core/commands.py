@@ -5,9 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from echoless.core import breakers, cases
-from echoless.core.inputs import Assign, Command, Erase, Note, Release, Repair, Resolve
-from echoless.core.record import OPERATOR, Case, Side
-from echoless.core.step import Step
+from echoless.core.inputs import Assign, Command, Erase, Note, Release, Repair, Resolve, Values
+from echoless.core.record import MISSING, OPERATOR, Case, Side
+from echoless.core.step import Step, key_in
 from echoless.messages import EXISTS
 
 
@@ -140,34 +140,53 @@ def release(step: Step, command: Release) -> None:
 
 
 def repair(step: Step, command: Repair) -> None:
-    record = step.record
+    record, ends = step.record, step.entity.ends
     if record.turn != command.turn:
         raise Refused("the record has changed since it was compared")
+    if not {*command.reports, *command.choose.values()} <= ends.keys():
+        raise Refused("the workers' topology does not have this entity in those systems")
+    settled = set(command.choose)
     for system, data in command.reports.items():
         side = record.side(system)
-        side.exists, side.unborn = data is not None, False
+        side.exists, side.unborn, side.left_out = data is not None, False, False
         side.report = {} if data is None else side.report | data
-        for field in [EXISTS, *(data or ())]:
-            give_up(side, field)
-    for field, system in command.choose.items():
-        reported = cases.reported_values(step, field)
-        if system in reported:
-            adopt(step, field, system, reported[system])
-    if EXISTS not in record.agreed and any(side.exists for side in record.sides.values()):
+        if data is None:
+            settled.add(EXISTS)
+            step.owe(system, [EXISTS])
+    if EXISTS not in record.agreed:
         record.agreed[EXISTS], record.author[EXISTS] = True, OPERATOR
-    for case in [case for case in record.cases if case.reason in ("drift", "stale")]:
-        waiting = [field for field in case.held if field not in command.choose]
-        if not waiting or all(cases.common_value(step, field) for field in waiting):
+    for field, system in command.choose.items():
+        if system in (reported := cases.reported_values(step, field)):
+            overrule(step, field, system, reported)
+    for case in list(record.cases):
+        if case.reason == "stale" and step.rules(case.system).stale == "reconcile" and case.system in command.reports:
             cases.close(step, case, f"reconciled by {command.by}: {command.why}")
-        elif waiting != case.held:
-            case.held, case.fields = waiting, {field: case.fields[field] for field in waiting}
-            cases.touch(step, case)
+        elif case.reason == "drift" and settled.intersection(case.held):
+            # A group is settled as one, so its members that no system has reported go with it.
+            case.held = [field for field in case.held if field not in settled and case.fields.get(field)]
+            if case.held:
+                case.fields = {field: case.fields[field] for field in case.held}
+                cases.touch(step, case)
+            else:
+                cases.close(step, case, f"reconciled by {command.by}: {command.why}")
+
+
+def overrule(step: Step, field: str, winner: str, reported: Values) -> None:
+    """Adopt one system's value, and leave a dead letter as the record of those that it replaces."""
+    value, agreed = reported[winner], step.record.agreed.get(field, MISSING)
+    if key_in(form := step.entity.ends[winner].forms[field], value) == key_in(form, agreed):
+        value = agreed  # The winner's copy may be lossy.
+    for system, theirs in reported.items():
+        form = step.entity.ends[system].forms[field]
+        if key_in(form, theirs) not in (None, key_in(form, value)):
+            cases.file(step, "drift", "a reconcile replaced values that differed", {field: reported}, False, winner)
+    adopt(step, field, winner, value)
 
 
 def erase(step: Step, command: Erase) -> None:
     """Versions and existence stay, so that an old event can bring back neither the record nor its values."""
     record = step.record
-    if record.stop or any(write.status in ("sent", "applied") for s in record.sides.values() for write in s.pending):
+    if record.is_in_flight(step.now - step.entity.rules.confirm_within):
         raise Refused("the record is stopped or has writes on their way")
     for case in list(record.cases):
         case.fields = {}

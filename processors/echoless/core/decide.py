@@ -47,7 +47,7 @@ def change(step: Step, end: End, event: Change, known: bool | None) -> None:
 def receipt(step: Step, end: End, event: Receipt) -> None:
     """Raises Unfit, with the record untouched, if what the target found does not fit."""
     receipts.take(step, end, event)
-    finish(step)
+    finish(step, end)
 
 
 def invalid(step: Step, event: Invalid) -> None:
@@ -63,7 +63,7 @@ def command(step: Step, order: Command) -> str:
         step.outcome = "rejected"
         return f"{order.why} (not done: {refusal})"
     step.outcome = step.outcome or "passed"
-    finish(step)
+    finish(step, released=isinstance(order, Release))
     return order.why
 
 
@@ -94,18 +94,18 @@ def poison(step: Step, error: Exception) -> None:
         breakers.withhold(step)
 
 
-def finish(step: Step, end: End | None = None, cause: Change | None = None) -> None:
+def finish(step: Step, end: End | None = None, cause: Change | None = None, released: bool = False) -> None:
     record = step.record
-    record.turn += 1
+    record.turn, record.touched_at = record.turn + 1, step.now
     if record.cases:
         cases.sweep(step)
     if record.stop is None and (drafts := write.drafts(step)):
-        stop = breakers.check(step, end, cause) if end and cause else None
+        stop = None if released else breakers.check(step, end, cause)
         if stop is not None:
             breakers.trip(step, stop)
         else:
             for draft in drafts:
-                write.send(step, draft, cause.happened_at if cause else step.now)
+                write.send(step, draft)
     if record.stop is not None:
         breakers.withhold(step)
     if record.cases:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 
 from echoless.topology import End, Entity, Rules
 
 BUCKET = 5
 """Seconds."""
+PER_MINUTE = 60 // BUCKET
 KEPT_BUCKETS = 720
 MIN_INVALID = 20
 """Fewer invalid events in a minute are no trend, whatever their share."""
@@ -36,21 +38,27 @@ class Meter:
 
     def minute(self, entity: str | None, system: str, kind: str, bucket: int) -> int:
         buckets = self._buckets.get((entity, system, kind), {})
-        return sum(buckets.get(earlier, 0) for earlier in range(bucket - 60 // BUCKET + 1, bucket + 1))
+        return sum(buckets.get(earlier, 0) for earlier in range(bucket - PER_MINUTE + 1, bucket + 1))
+
+    def peak(self, entity: str, system: str, kinds: tuple[str, ...], bucket: int) -> int:
+        """The count in the fullest minute that includes `bucket`: partitions and workers do not report in order."""
+        flows = [self._buckets.get((entity, system, kind), {}) for kind in kinds]
+        near = (sum(flow.get(at, 0) for flow in flows) for at in range(bucket - PER_MINUTE + 1, bucket + PER_MINUTE))
+        sums = [0, *accumulate(near)]
+        return max(sums[at + PER_MINUTE] - sums[at] for at in range(PER_MINUTE))
 
     def breaches(self, entity: Entity, end: End, kind: str, bucket: int) -> Iterator[Breach]:
-        """The limits that this flow is over, in the minute that ends with `bucket`."""
+        """The limits that this flow is over, in a minute that includes `bucket`."""
         rules, system = end.rules, end.system
-        counts = {name: self.minute(entity.name, system, name, bucket) for name in ("create", "update", "delete")}
-        if kind == "delete" and counts["delete"] > rules.deletes_per_minute:
+        if kind == "delete" and self.peak(entity.name, system, ("delete",), bucket) > rules.deletes_per_minute:
             yield Breach("deletes", f"more than {rules.deletes_per_minute:g} deletes in a minute", "delete", True)
-        total = sum(counts.values())
+        total = self.peak(entity.name, system, ("create", "update", "delete"), bucket)
         if total > min(rules.writes_per_minute, rules.writes_per_minute_alert):
             why = f"{total} changes caused writes in a minute"
             yield Breach("write_volume", why, None, total > rules.writes_per_minute)
         if kind == "create" and end.writes:
             ours = sum(self.minute(entity.name, other, "create", bucket) for other in entity.ends if other != system)
-            following = min(ours, counts["create"])
+            following = min(ours, self.minute(entity.name, system, "create", bucket))
             if following > min(rules.create_loop_per_minute, rules.create_loop_per_minute_alert):
                 why = f"{following} creates in a minute followed creates that were written to {system}"
                 yield Breach("create_loop", why, "create", following > rules.create_loop_per_minute)

@@ -61,6 +61,10 @@ class Change(Struct, array_like=True, gc=False, tag="c"):
     """The system vouches that this very event came from a write of ours."""
     replay: Literal["", "again", "invalid"] = ""
     """Set on a replay: `invalid` if the event was refused as such, and so has never been observed."""
+    fetch: bool = False
+    """A notification: the record has to be read from its system."""
+    logged: bool = False
+    """Its ID is its place in a database's log, so a repeat is the same event even with another version."""
 
     @property
     def happened_at(self) -> float:
@@ -96,6 +100,8 @@ class Invalid(Struct, array_like=True, gc=False, tag="i"):
     key: str | None = None
     event_id: str | None = None
     reason: Reason = "invalid_event"
+    part: int = 0
+    """Which of its message's events it was."""
 
 
 class Command(Struct, array_like=True, kw_only=True, tag=True):
@@ -131,7 +137,7 @@ class Release(Command, kw_only=True):
 
 
 class Repair(Command, kw_only=True):
-    """Take in what exports show (None: the record is missing there), then make the chosen systems' values agreed."""
+    """Take in what exports show (None: create the record there), then make the chosen systems' values agreed."""
 
     entity: str
     key: str

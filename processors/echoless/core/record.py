@@ -94,6 +94,8 @@ class Side(Struct, array_like=True, gc=False):
     """For fields that a failed write looked at: its `seq`. Earlier writes may still echo, but change nothing more."""
     presumed: bool = False
     """Its first event was an update, so the record is taken to be older than the sync until its create turns up."""
+    unheard: dict[str, tuple[Any, float]] = {}
+    """For fields known only from what a failed write found: the value that its changes last showed, and when."""
 
     def coming(self, field: str) -> list[Pending]:
         """The pending writes that may yet change this field, newest first."""
@@ -192,12 +194,19 @@ class Record(Struct, array_like=True, gc=False):
     day_hops: int = 0
     flips: dict[str, tuple[Any, int]] = {}
     """For a busy record: each field's previous value, and how often it has gone straight back."""
+    touched_at: float = 0
+    """When it last took an input. An export from before then may be out of date."""
 
     def side(self, system: str) -> Side:
         side = self.sides.get(system)
         if side is None:
             side = self.sides[system] = Side()
         return side
+
+    def is_in_flight(self, since: float) -> bool:
+        """Whether it is stopped or has writes on their way. A write of held fields counts if sent after `since`."""
+        writes = (w for side in self.sides.values() for w in side.pending if w.status in ("sent", "applied"))
+        return self.stop is not None or any(w.sent_at > since or not all(map(self.holder, w.data)) for w in writes)
 
     def holder(self, field: str) -> Case | None:
         """The case that holds this field, if any."""

@@ -44,6 +44,8 @@ class Signal(Struct, gc=False, omit_defaults=True):
     case_id: str | None = None
     over: bool = False
     """The incident has been dealt with, so its next signal is a new alert."""
+    scope: str | None = None
+    """The flow that was stopped. Its incident ends with the stop."""
 
 
 class Step(Struct, gc=False):

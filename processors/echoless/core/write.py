@@ -62,8 +62,8 @@ def differences(step: Step, end: End, side: Side, fields: list[str], creating: b
             try:
                 raw = form.write(record.agreed[field])
                 held = None if creating else side.will_hold(field)
-                # Where the old record may still be reported, the new one's empty fields are writes to be echoed too.
-                replaces = creating and (field in side.report or side.awaits(field))
+                # Values of an earlier record may still be there, or be reported, so its successor names every field.
+                replaces = creating and (bool(side.pending) or not side.unborn)
                 if replaces or form.key(raw) != key_of(form, held):
                     draft.data[field] = raw
             except BadValue as error:
@@ -120,8 +120,7 @@ def attempt(end: End, field: str, value: Any) -> Any:
         return None
 
 
-def send(step: Step, draft: Draft, at: float) -> None:
-    """`at` is when the cause happened."""
+def send(step: Step, draft: Draft) -> None:
     end, side, exists = draft.end, draft.side, draft.data.get(EXISTS)
     expected = expectation(step, draft)
     settle(draft)
@@ -135,7 +134,7 @@ def send(step: Step, draft: Draft, at: float) -> None:
     )
     if end.confirm == "none":
         take_as_reported(side, write)
-        side.chain = Chain(at, write.hops, write.correlation_id)
+        side.chain = Chain(step.now, write.hops, write.correlation_id)
         return
     side.pending.append(write)
     step.wake(step.now + end.rules.confirm_within)

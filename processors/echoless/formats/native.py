@@ -34,7 +34,8 @@ def changes(ends: Sequence[End]) -> Decoder:
                 raise BadEvent("data is required, unless the event is a delete")
             changed, before, account, actor = get("changed"), get("before"), get("account"), get("actor")
             occurred_at = get("occurred_at")
-            if occurred_at is None and type(version) is str and number(version) is None:
+            # A delete may bear the time of the row's last edit, which would hide a flood of them from the breaker.
+            if occurred_at is None and get("op") != "delete" and type(version) is str and number(version) is None:
                 occurred_at = version
             return [
                 Change(

@@ -1,0 +1,1 @@
+"""Breakers, alerts and bounded state."""
