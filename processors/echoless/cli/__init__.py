@@ -62,4 +62,8 @@ def main() -> None:
 register("topology", "init", "check")
 register("feed", "feed")
 register("run", "run")
+register("reconcile", "reconcile")
+register("erase", "erase")
 register("demo", "demo")
+register("stops", "status", "stop", "release", "replay")
+register("cases", "cases", "explain")

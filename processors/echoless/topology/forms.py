@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
+from copy import deepcopy
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from echoless.topology import times, values
-from echoless.topology.model import FieldSettings, Stored
+from echoless.topology.model import FieldSettings, FieldType, Stored
 from echoless.topology.values import BadValue, Key, is_blank
 
 Convert = Callable[[Any], Any]
@@ -32,6 +33,11 @@ class Form:
     read: Convert
     write: Convert
     exact: bool
+    type: FieldType
+    stored: Stored
+    is_empty: Callable[[Any], bool] = is_blank
+    coded: bool = False
+    """Its values are the codes of a `values` table, whatever the field's type."""
 
 
 def split_path(path: str) -> tuple[str, ...]:
@@ -77,6 +83,8 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
     filler = stored.empty
     is_empty = is_blank if is_blank(filler) else _filler_test(filler, key)
     is_set = field.type == "set"
+    if field.normaliser:
+        key = partial(_normalised, key, read, field.normaliser, type_key(field))
 
     def key_of(raw: Any) -> Hashable:
         return None if is_empty(raw) else key(raw)
@@ -100,11 +108,21 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
         read=_same if plain else read_of,
         write=_same if plain and write is _same else write_of,
         exact=field.type not in ("json", "set") and not any(isinstance(c, bool) for c in stored.values.values()),
+        type=field.type,
+        stored=stored,
+        is_empty=is_empty,
+        coded=bool(stored.values),
     )
 
 
 def _same(value: Any) -> Any:
     return value
+
+
+def _normalised(check: Key, read: Convert, normaliser: Convert, key: Key, raw: Any) -> Hashable:
+    check(raw)
+    value = normaliser(deepcopy(read(raw)))  # A hook that edits its argument must not edit the record.
+    return None if is_blank(value) else key(value)
 
 
 def _filler_test(filler: Any, key: Key) -> Callable[[Any], bool]:

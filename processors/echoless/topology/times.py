@@ -76,6 +76,11 @@ def day(raw: Any) -> date:
     return _parse(raw)[0].date()
 
 
+def iso(raw: Any) -> str:
+    """The same time in ISO 8601, with an offset only if it names one."""
+    return _spell(*_parse(raw))
+
+
 def _moved(moment: datetime, zone: tzinfo) -> datetime:
     try:
         return moment.astimezone(zone)

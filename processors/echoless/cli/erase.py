@@ -1,0 +1,32 @@
+"""`echoless erase`."""
+
+from typing import Annotated
+
+import typer
+
+from echoless.cli.options import LOCAL, Brokers, By, Format, Reason, Shape, Topology, Yes
+from echoless.cli.terminal import confirm, connect, print_json, say
+
+
+def erase(
+    topology: Topology,
+    entity: Annotated[str, typer.Argument(help="The kind of record.")],
+    key: Annotated[str, typer.Argument(help="The record's ID.")],
+    reason: Reason,
+    account: Annotated[str | None, typer.Option(help="The account, where it is part of the record's identity.")] = None,
+    by: By = "",
+    yes: Yes = False,
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """Forget the values that Echoless keeps for one record. Nothing is written to any system."""
+    from echoless.core.inputs import record_id
+    from echoless.operate.erase import erase as erase_record
+
+    sync, record = connect(topology, brokers), record_id(entity, key, account)
+    confirm(f"Erase the stored values of {record}, and its cases?", yes)
+    removed = erase_record(sync, record, by, reason)
+    if shape is Shape.json:
+        print_json({"record": record, "cases_removed": removed})
+    else:
+        say(f"Erased {record}. Cases removed: {removed}. Messages already on other topics stay until their retention.")

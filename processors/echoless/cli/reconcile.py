@@ -1,0 +1,121 @@
+"""`echoless reconcile`."""
+
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from echoless.cli.options import LOCAL, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
+from echoless.cli.terminal import confirm, print_json, progress_bar, say
+from echoless.errors import UsageError
+
+if TYPE_CHECKING:
+    from echoless.operate.cells import Spelling
+    from echoless.operate.reconcile import Finding, Reconciliation
+    from echoless.topology import Entity
+
+
+def reconcile(
+    topology: Topology,
+    entity: Annotated[str | None, typer.Argument(help="The entity to compare. By default, all.")] = None,
+    export: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SYSTEM=FILE", help="A system's complete export, as CSV or JSON Lines; - for stdin."),
+    ] = None,
+    as_of: Annotated[
+        str | None, typer.Option(help="When the earliest export began, with a zone: 2027-01-31T09:00:00Z.")
+    ] = None,
+    prefer: Annotated[str | None, typer.Option(help="The system that wins where no rule decides.")] = None,
+    allow_blank: Annotated[bool, typer.Option("--allow-blank", help="Let a winner's blank replace a value.")] = False,
+    decimal_mark: Annotated[Literal["point", "comma"] | None, typer.Option(help="Of numbers such as 1,234.")] = None,
+    date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="Of dates such as 03/04/2027.")] = None,
+    null: Annotated[str | None, typer.Option(help="The text that stands for no value, such as NULL.")] = None,
+    apply: Annotated[bool, typer.Option("--apply", help="Make the repairs. Without it, nothing changes.")] = False,
+    dry_run: DryRun = False,
+    reason: Reason = "",
+    by: By = "",
+    yes: Yes = False,
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """List the records on which the systems differ, and with --apply repair them by owner and `prefer`.
+
+    The exit status is 1 while a difference remains.
+    """
+    from echoless.operate.cells import Spelling
+    from echoless.operate.compare import Choices
+    from echoless.operate.reconcile import entities_of, reconciliation
+    from echoless.operate.sync import Sync
+    from echoless.topology import load
+
+    plan, apply = load(topology), apply and not dry_run
+    files = [given.partition("=")[::2] for given in export or ()]
+    if not all(path for _, path in files):
+        raise UsageError("--export takes SYSTEM=FILE")
+    if apply and not reason:
+        raise UsageError("--apply needs --reason, for the audit trail")
+    if apply and files and as_of is None:
+        raise UsageError("--apply needs --as-of, the time when the earliest export began, so as to undo no later edit")
+    entities = entities_of(plan, entity, [system for system, _ in files])
+    with reconciliation(plan, Choices(prefer, allow_blank), by, reason) as job:
+        for system, path in files:
+            read(job, entities[0], system, path, Spelling(decimal_mark, date_order, null), as_of)
+        sync, counts = Sync(plan, brokers), job.counts
+        for finding in job.findings(sync, entities):
+            print_json(finding) if shape is Shape.json else show(finding)
+        sys.stdout.flush()
+        if apply and counts["repairable"]:
+            confirm(f"Repair {counts['repairable']:,} records?", yes)
+            with progress_bar() as progress:
+                job.apply(sync, progress)
+    if shape is Shape.json:
+        print_json({"summary": dict(counts)})
+    else:
+        say("Records: " + ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items()))
+    if counts["left"] or counts["repairable"] > counts["repaired"]:
+        raise typer.Exit(1)
+
+
+def read(job: "Reconciliation", entity: "Entity", system: str, path: str, how: "Spelling", as_of: str | None) -> None:
+    from echoless.operate.exports import Export
+
+    try:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).expanduser().open("rb") as file:
+            saved = time.time() if path == "-" else min(Path(path).expanduser().stat().st_mtime, time.time())
+            export = Export(entity, entity.ends[system], path, file, how)
+            count = job.load(export, saved if as_of is None else moment(as_of))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    absent = [field for field in export.end.forms if count and field not in export.fields]
+    say(f"{system}: {count:,} records in the export" + (f"; no column for {', '.join(absent)}" if absent else ""), True)
+
+
+def moment(text: str) -> float:
+    from datetime import datetime
+
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        given = None
+    if given is None or given.tzinfo is None or given.timestamp() > time.time():
+        raise UsageError("--as-of takes a past time with its zone, such as 2027-01-31T09:00:00Z")
+    return given.timestamp()
+
+
+def show(finding: "Finding") -> None:
+    from echoless.codec import dumps
+
+    name = " ".join(filter(None, (finding.entity, finding.key, finding.account)))
+    for found in finding.differences:
+        values = ", ".join(f"{system} {dumps(value).decode()}" for system, value in found.values.items())
+        what = {
+            "differs": f"{found.field}: {values}",
+            "missing": f"missing from {', '.join(system for system, has in found.values.items() if not has)}",
+            "deleted": f"deleted, and still in {', '.join(system for system, has in found.values.items() if has)}",
+            "case": f"{found.field}: has a case",
+        }[found.kind]
+        act = {"missing": f"create from {found.winner}", "case": "close"}.get(found.kind, f"take {found.winner}")
+        say(f"{name}: {what} -> {act if found.winner else 'left'} ({found.why})")

@@ -1,0 +1,160 @@
+"""An export of one entity from one system: CSV or JSON Lines, read a row at a time."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from io import TextIOWrapper
+from itertools import chain, islice
+from typing import IO, Any
+
+from echoless.codec import UNREADABLE, loads
+from echoless.core.inputs import Values
+from echoless.errors import UsageError
+from echoless.formats.base import BadEvent, identifier
+from echoless.messages import MAX_CHANGE_BYTES
+from echoless.operate.cells import Cells, Spelling
+from echoless.topology import BadValue, End, Entity
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 50
+TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
+KEY, ACCOUNT = "$key", "$account"
+JSON_START = re.compile(r"\s*(?:\{|\[\s*(?:\{|$))")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    key: str
+    account: str | None
+    data: Values
+    """Our names for the fields, and the system's spelling of their values."""
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+class Export:
+    """Iterating raises UsageError, with the line, the column and the fix, at the first thing that cannot be read."""
+
+    def __init__(self, entity: Entity, end: End, name: str, file: IO[bytes], spelling: Spelling) -> None:
+        self.entity, self.end, self.name, self.spelling = entity, end, name, spelling
+        self.file = TextIOWrapper(file, encoding="utf-8-sig", newline="")
+        self.fields: set[str] = set()
+        """The fields that the rows read so far had a column for."""
+        self.keys = end.key or ("key", "id")
+        self.wanted: dict[str, tuple[str, ...]] = {field: (form.path, field) for field, form in end.forms.items()}
+        self.wanted |= {KEY: self.keys} | ({} if "account" in end.forms else {ACCOUNT: ("account",)})
+
+    def __iter__(self) -> Iterator[Row]:
+        if len(self.end.key) > 1:
+            raise UsageError(f"{self.name}: exports cannot be read for a system whose key has several parts")
+        lines = self.lines()
+        head = list(islice(lines, TITLE_LINES))
+        is_json = JSON_START.match(next((line for line in head if line.strip()), ""))
+        yield from self.json_rows(chain(head, lines)) if is_json else self.csv_rows(head, lines)
+
+    def fault(self, line: int, what: object, column: str | None = None) -> UsageError:
+        return UsageError(f"{self.name}:{line}: {'' if column is None else f'column {column!r}: '}{what}")
+
+    def lines(self) -> Iterator[str]:
+        try:
+            for number, line in enumerate(iter(lambda: self.file.readline(MAX_CHANGE_BYTES), ""), 1):
+                if len(line) >= MAX_CHANGE_BYTES:
+                    raise self.fault(number, f"the line has more than {MAX_CHANGE_BYTES} characters")
+                yield line
+        except UnicodeDecodeError:
+            raise UsageError(f"{self.name}: the file is not UTF-8; save it as CSV UTF-8 or JSON Lines") from None
+
+    def columns(self, names: Iterable[str], line: int) -> dict[str, int]:
+        """Where each field stands. A system's own path comes before our name for the field."""
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(names := list(names)):
+            places.setdefault(folded(name), []).append(place)
+        paths, found = {folded(form.path) for form in self.end.forms.values()}, {}
+        for field, (first, *others) in self.wanted.items():
+            for name in [first, *(other for other in others if field == KEY or folded(other) not in paths)]:
+                near = places.get(folded(name), [])
+                if matches := [place for place in near if names[place] == name] or near:
+                    if len(matches) > 1:
+                        raise self.fault(line, "two columns have this name; remove one", name)
+                    found[field] = matches[0]
+                    break
+        return found
+
+    def header(self, head: list[str]) -> tuple[int, str, list[str]]:
+        """The first line that names the key and a field. Titles and notes may stand above it."""
+        for number, line in enumerate(head, 1):
+            for delimiter in DELIMITERS:
+                names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if KEY in (found := self.columns(names, number)) and found.keys() & self.end.forms.keys():
+                    return number, delimiter, names
+        raise UsageError(
+            f"{self.name}: no header in the first {TITLE_LINES} lines; it needs a column {' or '.join(self.keys)}, and"
+            f" one or more of {', '.join(form.path for form in self.end.forms.values())}, divided by , ; | or tabs"
+        )
+
+    def csv_rows(self, head: list[str], rest: Iterator[str]) -> Iterator[Row]:
+        csv.field_size_limit(MAX_CHANGE_BYTES)
+        above, delimiter, names = self.header(head)
+        columns, cells = self.columns(names, above), Cells(self.spelling, delimiter)
+        width = max(place for place, name in enumerate(names) if name.strip()) + 1
+        reader = csv.reader(chain(head[above:], rest), delimiter=delimiter, skipinitialspace=True, strict=True)
+        labels, line = {field: names[place].strip() for field, place in columns.items()}, above + 1
+        try:
+            for row in reader:
+                if row != names and any(cell.strip() for cell in row):
+                    if len(row) < width or any(cell.strip() for cell in row[len(names) :]):
+                        fix = f"quote cells that hold {delimiter!r}, and remove notes below the rows"
+                        raise self.fault(line, f"the row has {len(row)} cells, and the header {len(names)}; {fix}")
+                    if row[columns[KEY]].strip(" :").casefold() in TOTALS:
+                        raise self.fault(line, "this looks like a row of totals; remove it", labels[KEY])
+                    yield self.row(line, {field: row[place] for field, place in columns.items()}, labels, cells)
+                line = above + reader.line_num + 1
+        except csv.Error as error:
+            raise self.fault(line, f"{error}; close each quote, and double those inside a cell") from None
+
+    def json_rows(self, lines: Iterable[str]) -> Iterator[Row]:
+        cells = Cells(self.spelling, None)
+        labels = {field: names[0] for field, names in self.wanted.items()}
+        shapes: dict[tuple[str, ...], dict[str, int]] = {}
+        for line, text in enumerate(lines, 1):
+            if not (text := text.strip().lstrip("\ufeff")):
+                continue
+            try:
+                document = loads(text)
+            except UNREADABLE:
+                document = None
+            if not isinstance(document, dict):
+                raise self.fault(line, "expected JSON Lines: one whole object on each line, with no [ ] around them")
+            if "key" in document and isinstance(document.get("data"), dict) and "data" not in self.end.forms:
+                named = {self.keys[0]: document["key"], "account": document.get("account")}
+                document = document["data"] | {name: value for name, value in named.items() if value is not None}
+            if (columns := shapes.get(names := tuple(document))) is None:
+                shapes = {names: (columns := self.columns(names, line))}
+            try:
+                found = {field: document[names[place]] for field, place in columns.items()}
+                found |= self.end.paths.pick(document)
+            except BadValue as error:
+                raise self.fault(line, error) from None
+            yield self.row(line, found, labels, cells)
+        if not self.fields:
+            raise UsageError(f"{self.name}: no row has any of {', '.join(f.path for f in self.end.forms.values())}")
+
+    def row(self, line: int, found: dict[str, Any], labels: dict[str, str], cells: Cells) -> Row:
+        field, data = KEY, {}
+        try:
+            key = found.pop(KEY, None)
+            key = identifier(cells.text(key) if isinstance(key, str) else key, "the record's key")
+            if cells.delimiter is not None and re.fullmatch(r"\d+[.,]0+", key):
+                raise BadValue("a spreadsheet has given this key decimals; export the column as text")
+            field, account = ACCOUNT, found.pop(ACCOUNT, None)
+            account = None if account in (None, "") else identifier(account, "the account").strip()
+            for field, cell in found.items():
+                data[field] = cells.value(cell, self.entity.fields[field].type, self.end.forms[field])
+        except (BadValue, BadEvent) as error:
+            raise self.fault(line, error, labels[field]) from None
+        self.fields.update(data)
+        return Row(line, key, account, data)
