@@ -7,6 +7,10 @@ class EcholessError(Exception):
     exit_code = 1
 
 
+class Unavailable(EcholessError):
+    """A service that the work needs is down. A worker waits, and starts again from its last commit."""
+
+
 class UsageError(EcholessError):
     """A command was given something it cannot work on."""
 

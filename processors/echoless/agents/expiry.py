@@ -33,8 +33,8 @@ def shape_of(end: End) -> bytes:
 
 def content_of(change: Change) -> bytes:
     # Decoders list fields in the topology's order, so only nested values need sorting.
-    data = change.data
-    return xxh3_64_digest(canonical((change.op, change.version, "\0".join(data), list(data.values()))))[:6]
+    data, version = change.data, None if change.logged else change.version
+    return xxh3_64_digest(canonical((change.op, version, "\0".join(data), list(data.values()))))[:6]
 
 
 class Expiry:

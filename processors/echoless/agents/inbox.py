@@ -64,7 +64,8 @@ def route_of(event: Change | Receipt | Invalid | Command) -> str:
 
 def loose_id(event: Invalid) -> str:
     """Stands in for a record's ID, so that the case of an invalid event is kept like any other."""
-    return f"/{event.source.topic}/{event.source.partition}/{event.source.offset}/{event.key or ''}"
+    place = f"{event.source.offset}.{event.part}" if event.part else event.source.offset
+    return f"/{event.source.topic}/{event.source.partition}/{place}/{event.key or ''}"
 
 
 def pack(topic: str, partition: int, inputs: list[Input], now: float, out: list[Output]) -> None:

@@ -19,7 +19,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from echoless.errors import EcholessError
+from echoless.errors import EcholessError, Unavailable
 
 ENVIRONMENT = "ECHOLESS_KAFKA_"
 TIMEOUT = 30
@@ -49,7 +49,7 @@ Place = tuple[str, int]
 """A topic and a partition."""
 
 
-class Unreachable(EcholessError):
+class Unreachable(Unavailable):
     """No broker answers. A running worker waits for one; anything else gives up."""
 
 

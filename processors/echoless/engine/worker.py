@@ -17,11 +17,11 @@ from xxhash import xxh3_64_hexdigest
 
 from echoless.agents.base import Stage
 from echoless.agents.control import Control
-from echoless.engine.cluster import Cluster, Unreachable
+from echoless.engine.cluster import Cluster
 from echoless.engine.commit import Pace
 from echoless.engine.rocks import DiskFault
 from echoless.engine.session import Session
-from echoless.errors import EcholessError
+from echoless.errors import EcholessError, Unavailable
 from echoless.topology import Plan
 
 HOPELESS = {
@@ -77,7 +77,7 @@ class Worker:
                     if error.code() in HOPELESS:
                         raise EcholessError(f"Kafka refused the worker: {error.str()}") from None
                     log.warning("starting again from the last commit", error=error.name(), detail=error.str())
-                except (Unreachable, BufferError) as failure:
+                except (Unavailable, BufferError) as failure:
                     log.warning("starting again from the last commit", detail=str(failure))
                 except DiskFault as failure:
                     self.note_disk_fault(failure)

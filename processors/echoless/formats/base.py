@@ -6,12 +6,16 @@ from decimal import Decimal
 from typing import Any
 
 from msgspec import Raw, Struct
+from xxhash import xxh3_128_hexdigest
 
-from echoless.codec import UNREADABLE, dumps, loads
+from echoless.codec import UNREADABLE, canonical, dumps, loads
 from echoless.core.inputs import Change, Invalid, Receipt, Source, Version
 from echoless.messages import MAX_CHANGE_BYTES
+from echoless.topology import BadValue, End
+from echoless.topology.values import code
 
 MAX_NESTING = 100
+MAX_EVENTS = 10_000
 MAX_ID_LENGTH = 1024
 EXCERPT_BYTES = 16 * 1024
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -91,6 +95,37 @@ def identifier(raw: Any, name: str) -> str:
     if not text or len(text) > MAX_ID_LENGTH or text.isspace():
         raise BadEvent(f"{name} must be text or a whole number, of 1 to {MAX_ID_LENGTH} characters")
     return text
+
+
+def join_key(parts: Sequence[str]) -> str:
+    """One key from the parts of a composite one. A single part is the key itself."""
+    return parts[0] if len(parts) == 1 else "|".join(part.replace("%", "%25").replace("|", "%7C") for part in parts)
+
+
+def split_key(key: str, count: int) -> list[str]:
+    """The inverse of `join_key`. Raises ValueError if the key does not have `count` parts."""
+    parts = [key] if count == 1 else [part.replace("%7C", "|").replace("%25", "%") for part in key.split("|")]
+    if len(parts) != count:
+        raise ValueError(f"expected a key of {count} parts, joined by '|'")
+    return parts
+
+
+def key_from(parts: Sequence[Any]) -> str:
+    """A record's key from the JSON values that identify it."""
+    texts = [code(part) if type(part) in (Decimal, bool) else part for part in parts]
+    if len(texts) == 1:
+        return identifier(texts[0], "the key")
+    return identifier(join_key(["" if text == "" else identifier(text, "a key part") for text in texts]), "the key")
+
+
+def digest(value: Any) -> str:
+    return xxh3_128_hexdigest(canonical(value))
+
+
+def refusal(error: BadEvent | BadValue, end: End, message: Message, original: Raw, part: int = 0) -> Invalid:
+    """For one of a message's events, so that the others go on."""
+    key, event_id = (error.key, error.event_id) if isinstance(error, BadEvent) else (None, None)
+    return Invalid(str(error), message.source, original, end.system, end.entity, key, event_id, part=part)
 
 
 def number(raw: Any) -> int | Decimal | None:

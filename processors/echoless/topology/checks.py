@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import astuple
 
 from echoless.topology.field_checks import check_field
+from echoless.topology.format_checks import check_formats
 from echoless.topology.forms import split_path
 from echoless.topology.mistakes import Report, Where, suggest
 from echoless.topology.model import EntitySettings, Prefer, SystemSettings, TopologyFile
@@ -22,6 +23,7 @@ def check(file: TopologyFile, report: Report) -> None:
             _known(file, ("systems", system, "after"), settings.after, report)
     lives = {name: homes(file, entity) for name, entity in file.entities.items()}
     _topics(file, lives, report)
+    _formats(file, lives, report)
     for name, entity in file.entities.items():
         where = ("entities", name)
         # Where an entity lives cannot be told while the parts that say so have mistakes of their own.
@@ -153,6 +155,16 @@ def _topics(file: TopologyFile, lives: dict[str, Homes], report: Report) -> None
                 if form != home.format:
                     problem = f"'{other}' and '{name}' read one topic in two formats; give one its own `changes`"
                     report.add(_setting(("entities", name), entity, system, "format"), problem)
+
+
+def _formats(file: TopologyFile, lives: dict[str, Homes], report: Report) -> None:
+    read = {
+        (name, system): home
+        for name in file.entities
+        for system, home in lives[name].items()
+        if home.changes and report.intact(("systems", system), ("entities", name, "systems", system))
+    }
+    check_formats(read, lambda name, *rest: _setting(("entities", name), file.entities[name], *rest), report)
 
 
 def _groups(at: Where, entity: EntitySettings, report: Report) -> None:

@@ -16,6 +16,9 @@ _SUITS = {
     "time_precision": ("datetime",),
     "values": ("text", "integer", "decimal", "boolean"),
 }
+_WIRES = {"base64": ("decimal", "integer"), "json": ("json", "set"), "days": ("date",)} | dict.fromkeys(
+    ("seconds", "milliseconds", "microseconds", "nanoseconds"), ("date", "datetime")
+)
 _NEEDS = {"rounding": "scale", "back": "values"}
 
 
@@ -28,6 +31,10 @@ def check_field(at: Where, field: FieldSettings, report: Report) -> None:
         _suits(where, stored, field, report)
         if not report.intact(where):
             continue
+        if field.type not in (types := _WIRES.get(stored.wire or "", (field.type,))):
+            report.add((*where, "wire"), f"is only for {', '.join(types)} fields; remove it or change `type`")
+        elif stored.wire == "base64" and field.type == "decimal" and stored.scale is None:
+            report.add((*where, "wire"), "needs the column's `scale`, which the bytes do not give")
         for option, needed in _NEEDS.items():
             if option in stored.model_fields_set and getattr(stored, needed) in (None, {}):
                 report.add((*where, option), f"has no effect without `{needed}`; add that, or remove this", key=True)

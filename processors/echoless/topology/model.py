@@ -2,28 +2,17 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator
+from pydantic import BeforeValidator, Field, WrapValidator
 
 from echoless.topology import scalars as s
+from echoless.topology.block import Block
+from echoless.topology.formats import FormatSettings, Wire
+from echoless.topology.hooks import Hook
 
 FieldType = Literal["text", "email", "phone", "integer", "decimal", "boolean", "date", "datetime", "set", "json"]
-Format = Literal["echoless", "debezium", "cloudevents", "json"]
 Confirm = Literal["echo", "receipt", "none"]
 Kind = Literal["record", "action"]
 Stale = Literal["ignore", "review", "reconcile"]
-
-
-class Block(BaseModel):
-    """A mapping in the file. Unknown keys are mistakes."""
-
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        coerce_numbers_to_str=True,
-        hide_input_in_errors=True,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
 
 
 class Limits(Block):
@@ -94,17 +83,13 @@ class RuleSettings(Block):
     """When breakers stop or alert, or `off` for none of them."""
 
 
-class SystemSettings(RuleSettings):
+class SystemSettings(FormatSettings, RuleSettings):
     """A system's topics and habits. An entity may override any of them for itself."""
 
     changes: s.Topic | None = None
     """The topic on which the system reports changes. Without one it is write-only."""
     writes: s.Topic | None = None
     """The topic on which the system takes writes. Without one it is read-only."""
-    format: Format = "echoless"
-    """The shape of the messages on the changes topic."""
-    key: s.Paths = ()
-    """The path, or paths, of a record's ID in formats that carry plain rows."""
     confirm: Confirm | None = None
     """What settles a write. Default: receipt for actions, echo with a changes topic, otherwise none."""
     after: str | None = None
@@ -152,6 +137,8 @@ class Stored(Block):
     """Our value for a code that several values share."""
     empty: s.Scalar | None = None
     """What the system keeps in place of no value."""
+    wire: Wire | None = None
+    """How the value travels in the system's events, where they do not say."""
 
 
 class FieldSettings(Block):
@@ -177,6 +164,8 @@ class FieldSettings(Block):
     """For text and sets: letter case does not count."""
     region: s.Region | None = None
     """For phones: the country of numbers that name none."""
+    normaliser: Hook | None = None
+    """A Python function, as module:function. Values are equal if it makes them so; what is written is unchanged."""
     stored: dict[str, Stored] = {}
     """How each system keeps the field, where that differs from the plain value."""
 

@@ -26,7 +26,7 @@ def _matching(pattern: str, expected: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
@@ -103,14 +103,14 @@ def _region(region: str) -> str:
 
 
 Name = Annotated[str, _matching(r"\w[\w.-]{0,99}", "a name of up to 100 letters, digits, '_', '.' and '-'")]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Names = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 Prefix = Annotated[str, _matching(r"(?a)\w[\w.-]{0,99}", "up to 100 ASCII letters, digits, '_', '.' and '-'")]
 Topic = Annotated[
     str, _matching(r"(?a)(?!\.\.?$)[\w.-]{1,249}", "a topic of up to 249 ASCII letters, digits, '_', '.' and '-'")
 ]
 _STEPS = r"(?=.{1,500}$)(?!\.)(?!.*(?<!\\)\.(?:\.|$))[^\x00-\x1f]+"
 Path = Annotated[str, _matching(_STEPS, "a path such as address.city, with a key on each side of every dot")]
-Paths = Annotated[tuple[Path, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Paths = Annotated[tuple[Path, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 FieldName = Annotated[Path, _matching(r"[^$].*", "a field name that does not start with '$'")]
 WHOLE = BeforeValidator(values.integer)  # pydantic alone would take true for 1
 Duration = Annotated[float, PlainValidator(_duration, json_schema_input_type=str)]

@@ -1,6 +1,7 @@
 """Fitting plain data to the models, past any number of mistakes."""
 
 import re
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -25,7 +26,7 @@ def fit(data: Any, report: Report) -> TopologyFile:
     """The data as a model. Each part that does not fit is reported and set aside, so the rest can still be checked."""
     while True:
         try:
-            return TopologyFile.model_validate(data)
+            return TopologyFile.model_validate(data, context=Path(report.file).parent)
         except ValidationError as failure:
             errors = failure.errors(include_url=False)
         for error in errors:

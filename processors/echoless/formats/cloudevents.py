@@ -1,0 +1,68 @@
+"""CloudEvents in either mode. Each becomes its structured form, and is then read like any JSON."""
+
+import re
+from base64 import b64decode
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from echoless.codec import dumps
+from echoless.core.inputs import Change, Invalid, Values
+from echoless.formats.base import BadEvent, Decoder, Message, parse
+from echoless.formats.mapped import Mapping, read_all, tombstone
+from echoless.formats.places import Context
+from echoless.topology import End
+from echoless.topology.formats import Operation
+
+DEFAULTS: dict[str, Any] = {
+    "key": "subject",
+    "id": ("source", "id"),
+    "op": "type",
+    "data": "data",
+    "time": "time",
+    "correlation_id": "correlationid",
+    "causation_id": "causationid",
+}
+_REMOVAL = re.compile("delet|remov|destroy", re.IGNORECASE)
+
+
+def changes(ends: Sequence[End]) -> Decoder:
+    mappings = [CloudMapping(end, **DEFAULTS) for end in ends]
+
+    def decode(message: Message) -> list[Change | Invalid]:
+        context = Context(message)
+        headers = context.headers()
+        structured = headers.get("content-type", "").lower().startswith("application/cloudevents")
+        if not structured and "ce_specversion" in headers:
+            event: Values = {name[3:]: text for name, text in headers.items() if name.startswith("ce_")}
+            if message.value:
+                event["data"] = parse(message.value)[0]
+            context.document, original = event, Raw(dumps(event))
+        elif message.value is None:
+            return tombstone(mappings, message)
+        else:
+            context.document, original = parse(message.value)
+        return read_all(mappings, context, original)
+
+    return decode
+
+
+class CloudMapping(Mapping):
+    def takes(self, event: Any, context: Context) -> bool:
+        for name in ("specversion", "id", "source", "type"):
+            if type(event.get(name)) is not str or not event[name]:
+                raise BadEvent(f"expected a CloudEvent, but it has no {name} in its body, and no ce_{name} header")
+        if (encoded := event.get("data_base64")) is not None:
+            try:
+                event["data"] = parse(b64decode(encoded, validate=True))[0]
+            except (ValueError, TypeError, BadEvent):
+                raise BadEvent("expected data_base64 to hold JSON") from None
+        return super().takes(event, context)
+
+    def operation(self, event: Values, context: Context) -> Operation:
+        paths = self.end.settings.event
+        # A delete that was read as an upsert would be lost without a word, so that one is asked about.
+        if paths.ops or paths.op or _REMOVAL.search(event["type"]):
+            return super().operation(event, context)
+        return "upsert"

@@ -1,0 +1,192 @@
+"""Debezium's change events, from PostgreSQL, MySQL and MariaDB."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import md5
+from typing import Any
+from uuid import UUID
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from echoless.core.inputs import Change, Invalid, Op, Values, Version
+from echoless.formats import wire
+from echoless.formats.base import BadEvent, Decoder, Message, digest, key_from, refusal
+from echoless.formats.connect import Schema, Unwrapper, by_field, by_schema
+from echoless.formats.places import Context, Reader
+from echoless.formats.wire import Convert
+from echoless.topology import BadValue, End
+
+OPS: dict[Any, Op] = {"c": "create", "u": "update", "d": "delete", "r": "snapshot"}
+_SEQUENCE = re.compile(r'\[(?:null|"(\d{1,20})"), ?(?:null|"\d{1,20}")\]', re.ASCII)
+_FILE_NUMBER = re.compile(r"\.(\d{1,20})$", re.ASCII)
+
+
+def changes(ends: Sequence[End]) -> Decoder:
+    tables = [Table(end) for end in ends]
+    unwrap = Unwrapper()
+
+    def decode(message: Message) -> list[Change | Invalid]:
+        if message.value is None:
+            return []  # The tombstone after a delete.
+        schema, event, original = unwrap(message.value)
+        if type(event) is not dict or type(event.get("source")) is not dict or type(event.get("op")) is not str:
+            if is_housekeeping(event):
+                return []
+            raise BadEvent("expected Debezium's envelope, with op and source; read flattened rows with `format: json`")
+        events: list[Change | Invalid] = []
+        context = Context(message, event)
+        for table in tables if event["op"] != "m" else ():
+            try:
+                if table.takes(event, context):
+                    events += table.read(schema, event, original, context)
+            except (BadEvent, BadValue) as error:
+                events.append(refusal(error, table.end, message, original))
+        return events
+
+    return decode
+
+
+def is_housekeeping(event: Any) -> bool:
+    """A wrapped tombstone, a heartbeat, a transaction marker or a schema change."""
+    if type(event) is not dict:
+        return event is None
+    marker = event.get("status") in ("BEGIN", "END") and "event_count" in event
+    return event.keys() == {"ts_ms"} or marker or event.keys() >= {"ddl", "source"}
+
+
+def position(source: dict[str, Any]) -> tuple[str, Version | None]:
+    """A streamed event's place in the log: a name that a repeat shares, and its order among the row's events."""
+    if type(lsn := source.get("lsn")) is int:
+        # Changes are streamed in commit order, so the previous commit comes first. A connector that has just started
+        # has seen none, and the change's own position then stands between the commits before it and those after.
+        sequence = _SEQUENCE.fullmatch(text) if type(text := source.get("sequence")) is str else None
+        return f"{source.get('txId')}:{lsn}", [int(sequence[1] or lsn), lsn] if sequence else None
+    file, offset, row = source.get("file"), source.get("pos"), source.get("row")
+    if type(file) is str and type(offset) is type(row) is int and (number := _FILE_NUMBER.search(file[-30:])):
+        return f"{source.get('server_id')}:{number[1]}:{offset}:{row}", [int(number[1]), offset, row]
+    raise BadEvent("source has no position in a PostgreSQL, MySQL or MariaDB log")
+
+
+def placeholders(text: str) -> list[Any]:
+    """How a large value that an update left alone is spelled, for each type of column."""
+    data = text.encode()
+    encoded, uuid = b64encode(data).decode(), str(UUID(bytes=md5(data, usedforsecurity=False).digest(), version=3))
+    return [text, encoded, f'{{"{text}":"{text}"}}', [text], [encoded], [uuid], list(data), {text: text}]
+
+
+class Table(Reader):
+    def __init__(self, end: End) -> None:
+        super().__init__(end, origin="source.origin")
+        self.full = end.settings.debezium.replica_identity == "full"
+        self.placeholders = placeholders(end.settings.debezium.placeholder)
+        self.placeholder_texts = frozenset(self.placeholders[:3])
+        self.unwrap_key = Unwrapper()
+        self.fields = {form.path: name for name, form in end.forms.items()}
+        self.documents = {form.steps[0] for form in end.forms.values() if len(form.steps) > 1}
+        """The JSON columns that fields lie within."""
+        self.learn(None)
+
+    def learn(self, schema: Schema | None) -> None:
+        """Work out each field's conversion, and each column's for when it is part of the key."""
+        forms, row = self.end.forms, schema and schema.part("after")
+        columns = {column.field: column for column in row.fields} if row else {}
+        found = {
+            name: by_schema(columns[form.path], form.type) if form.path in columns else by_field(form)
+            for name, form in forms.items()
+            if len(form.steps) == 1
+        }
+        self.schema = schema
+        self.conversions = {name: how for name, how in found.items() if how} | wire.declared(self.end, suffix="")
+        self.key_conversions: dict[Any, Convert | None] = {name: by_schema(column) for name, column in columns.items()}
+        self.key_conversions |= {forms[name].path: how for name, how in self.conversions.items()}
+
+    def read(self, schema: Schema | None, event: Values, original: Raw, context: Context) -> list[Change | Invalid]:
+        end, message, source = self.end, context.message, event["source"]
+        if (op := OPS.get(event["op"])) is None:
+            if event["op"] == "t":
+                raise BadEvent("the table was truncated, and no record was deleted elsewhere; reconcile to settle it")
+            raise BadEvent("op must be c, u, d, r, t or m")
+        if schema is not self.schema:
+            self.learn(schema)
+        before, after = event.get("before"), event.get("after")
+        if op != "delete" and type(after) is not dict:
+            raise BadEvent("after must be the row, unless the event is a delete")
+        identity = self.identity(message)
+        if type(before) is not dict or ("lsn" in source and not self.is_whole(before, identity, op)):
+            before = None
+        if op == "delete" and end.key and not self.moves_key(context):
+            return []
+        key = self.key(identity, before if op == "delete" else after)
+        try:
+            data, withheld = ({}, []) if op == "delete" else self.values(after)
+            earlier = None if before is None else self.values(before)[0]
+        except BadValue as error:
+            raise BadEvent(str(error), key=key) from None
+
+        millis = source.get("ts_ms")
+        at = millis / 1000 if type(millis) is int and 0 < millis < 10**14 else None
+        if op == "snapshot" or (op == "create" and source.get("snapshot") not in (None, False, "false")):
+            # Its position does not order it against transactions that were open when it was read.
+            op, event_id, version = "snapshot", f"r:{digest([source, after])}", None
+        else:
+            place, version = position(source)
+            event_id = f"{event['op']}:{place[:100]}"
+        change = Change(end.entity, end.system, key, event_id, op, data, message.source, original, version, at)
+        change.before, change.logged = earlier, True
+        events: list[Change | Invalid] = [self.mark(change, event, context)]
+        if op == "update" and before and end.key and (old := self.key(identity | before, before)) != key:
+            events = [replace(change, key=old, op="delete", data={}), replace(change, op="create", before=None)]
+            op = "create"
+        if withheld and op == "create":
+            detail = f"the key changed, and PostgreSQL left out {', '.join(withheld)}; reconcile this record"
+            events.append(refusal(BadEvent(detail, key=key, event_id=event_id), end, message, original))
+        return events
+
+    def identity(self, message: Message) -> Values:
+        """The primary key's columns, from the Kafka key."""
+        try:
+            columns = self.unwrap_key(message.key)[1] if message.key else None
+        except BadEvent:
+            columns = None
+        return columns if type(columns) is dict else {}
+
+    def is_whole(self, before: Values, identity: Values, op: Op) -> bool:
+        """Short of REPLICA IDENTITY FULL, PostgreSQL's old row has only its key, and a delete's has invented values."""
+        if self.full or op == "delete":
+            return self.full
+        return any(
+            raw is not None and name not in identity and name not in self.end.key for name, raw in before.items()
+        )
+
+    def moves_key(self, context: Context) -> bool:
+        """False for the delete that a new primary key causes, where records go by other columns."""
+        if "__debezium.newkey" not in context.headers():
+            return True
+        return not self.identity(context.message).keys().isdisjoint(self.end.key)
+
+    def key(self, identity: Values, row: Values | None) -> str:
+        if not (names := self.end.key or identity):
+            raise BadEvent("the Kafka key has no columns; name those that identify a row with `key`")
+        parts = []
+        for name in names:
+            raw = identity[name] if name in identity else (row or {}).get(name)
+            if raw is None:
+                hint = "; a delete needs REPLICA IDENTITY FULL and `replica_identity: full`" if row is None else ""
+                raise BadEvent(f"the event has no value for the key column {name[:100]}{hint}")
+            conversion = self.key_conversions.get(name)
+            parts.append(conversion(raw) if conversion else wire.decimal(None, raw) if type(raw) is dict else raw)
+        return key_from(parts)
+
+    def values(self, row: Values) -> tuple[Values, list[str]]:
+        """A row's fields, and the columns of those that the database did not send."""
+        texts, withheld = self.placeholder_texts, []
+        for name, raw in row.items():
+            if raw in texts if type(raw) is str else type(raw) in (list, dict) and raw in self.placeholders:
+                withheld.append(name)
+        if withheld or self.documents:
+            documents = self.documents
+            row = {n: wire.embedded(raw) if n in documents else raw for n, raw in row.items() if n not in withheld}
+            withheld = [name for name in withheld if name in self.fields or name in documents]
+        return wire.convert(self.end.paths.pick(row), self.conversions), withheld

@@ -1,0 +1,167 @@
+"""Salesforce Change Data Capture as JSON: decoded Pub/Sub events, CometD messages, and the flat form of connectors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from echoless.codec import dumps
+from echoless.core.inputs import Change, Invalid, Op, Values
+from echoless.formats import wire
+from echoless.formats.base import MAX_EVENTS, BadEvent, Decoder, Message, identifier, parse, refusal, time_of
+from echoless.formats.places import ABSENT, Context, Reader, walk
+from echoless.topology import BadValue, End
+
+HEADER = "ChangeEventHeader"
+OPS: dict[str, Op] = {"CREATE": "create", "UNDELETE": "create", "UPDATE": "update", "DELETE": "delete"}
+MAX_FAN_OUT_BYTES = 32 * 1024 * 1024
+_DAY = 86_400_000
+
+
+class Header(Struct, rename="camel"):
+    record_ids: list[str]
+    change_type: str
+    transaction_key: str
+    sequence_number: int
+    commit_timestamp: int
+    change_origin: str | None = None
+    changed_fields: list[str] | None = None
+    nulled_fields: list[str] | None = None
+    diff_fields: list[str] | None = None
+
+
+def changes(ends: Sequence[End]) -> Decoder:
+    objects = [SObject(end) for end in ends]
+
+    def decode(message: Message) -> list[Change | Invalid]:
+        document, original = parse(message.value)
+        bodies = (walk(document, steps) for steps in ((), ("payload",), ("data", "payload")))
+        body = next((body for body in bodies if type(body) is dict and HEADER in body), None)
+        if body is None:
+            raise BadEvent(f"expected a Salesforce change event, with its {HEADER}")
+        try:
+            header = msgspec.convert(body[HEADER], Header)
+        except msgspec.ValidationError as error:
+            raise BadEvent(f"{HEADER}: {error}") from None
+        if not 0 < len(header.record_ids) <= MAX_EVENTS:
+            raise BadEvent(f"expected 1 to {MAX_EVENTS} recordIds")
+        if len(header.record_ids) > 1:
+            # Each record gets a copy, which need not list all the others.
+            original = Raw(dumps(body | {HEADER: body[HEADER] | {"recordIds": []}}))
+            if len(original) * len(header.record_ids) > MAX_FAN_OUT_BYTES:
+                raise BadEvent(f"a copy for each record would pass {MAX_FAN_OUT_BYTES} bytes; reconcile these records")
+        events: list[Change | Invalid] = []
+        context = Context(message, document)
+        for sobject in objects:
+            try:
+                if sobject.takes(body, context):
+                    events += sobject.read(header, body, original, context)
+            except (BadEvent, BadValue) as error:
+                events.append(refusal(error, sobject.end, message, original))
+        return events
+
+    return decode
+
+
+def _date(raw: Any) -> Any:
+    if type(raw) is not int:
+        return raw
+    if raw % _DAY:
+        raise BadValue("expected midnight in milliseconds since 1970; give any other unit with `wire`")
+    return wire.day("milliseconds", raw)
+
+
+def _picklist(raw: Any) -> Any:
+    return raw.split(";") if raw and type(raw) is str else raw
+
+
+class SObject(Reader):
+    def __init__(self, end: End) -> None:
+        super().__init__(end, actor=f"{HEADER}.commitUser")
+        by_type: dict[str, wire.Convert] = {
+            "datetime": partial(_if_number, partial(wire.moment, "milliseconds", "Z")),
+            "date": _date,
+            "set": _picklist,
+        }
+        self.conversions = {name: by_type[form.type] for name, form in end.forms.items() if form.type in by_type}
+        self.conversions |= wire.declared(end)
+
+    def read(self, header: Header, body: Values, original: Raw, context: Context) -> list[Change | Invalid]:
+        end, message, kind = self.end, context.message, header.change_type
+        if kind == "GAP_OVERFLOW":
+            raise BadEvent("a transaction changed more records than Salesforce reports; reconcile this entity")
+        if (op := OPS.get(kind.removeprefix("GAP_"))) is None:
+            raise BadEvent(f"changeType must be {', '.join(OPS)}, or a gap")
+        fetch, gap = end.settings.notification and op != "delete", kind.startswith("GAP_")
+        data: Values = {}
+        problem = None
+        if fetch:
+            op = "update"
+        elif gap:
+            problem = f"Salesforce sent {kind} in place of the change; reconcile this record"
+        elif op != "delete":
+            data, unread = self.values(header, body, op)
+            if unread:
+                problem = f"Salesforce sent a diff, a part or nothing of {', '.join(unread)}; reconcile this record"
+
+        event_id = identifier(f"{header.transaction_key}:{header.sequence_number}", "transactionKey")
+        version, at = None if fetch else [header.commit_timestamp], time_of(header.commit_timestamp)
+        client = (header.change_origin or "").partition(";client=")[2]
+        events: list[Change | Invalid] = []
+        for index, key in enumerate(header.record_ids):
+            if not (key.isascii() and key.isalnum() and len(key) <= 18):
+                error = BadEvent("recordIds has a wildcard or a malformed ID; reconcile this entity", event_id=event_id)
+                events.append(refusal(error, end, message, original, index))
+                continue
+            if fetch or not gap:
+                change = Change(end.entity, end.system, key, event_id, op, dict(data), message.source, original)
+                change.version, change.occurred_at, change.fetch = version, at, fetch
+                change.changed = list(data) if op == "update" and not fetch else None
+                change.ours = bool(client and self.is_ours(client))
+                events.append(self.mark(change, body, context))
+            if problem:
+                events.append(refusal(BadEvent(problem, key=key, event_id=event_id), end, message, original, index))
+        return events
+
+    def values(self, header: Header, body: Values, op: Op) -> tuple[Values, list[str]]:
+        """The fields that the event gives, and those that it changed without giving their value."""
+        paths = self.end.paths
+        unread = list(header.diff_fields or ())
+        if op == "update":
+            body = changed_part(header, body, unread)
+        data = paths.pick(body)
+        fields = set(paths.named(unread))
+        # An update's object is a text diff, or some parts of a compound field.
+        fields.update(name for name, raw in data.items() if type(raw) is dict and op == "update")
+        data = {name: raw for name, raw in data.items() if name not in fields}
+        return wire.convert(data, self.conversions), sorted(fields)
+
+
+def _if_number(conversion: wire.Convert, raw: Any) -> Any:
+    return conversion(raw) if type(raw) is int else raw
+
+
+def changed_part(header: Header, body: Values, unread: list[str]) -> Values:
+    """Only what an update changed: elsewhere null means "not sent". Adds to `unread` what is named but missing."""
+    nulled = set(header.nulled_fields or ())
+    names = {*(header.changed_fields or ()), *nulled, *unread}
+    if not header.changed_fields:
+        raise BadEvent("an update has no changedFields, so a cleared field cannot be told from one that was not sent")
+    if any(name[:1].isdigit() for name in names):
+        raise BadEvent("the header's field lists are bitmaps; have the subscriber decode them into names")
+    parents = {name.partition(".")[0] for name in names if "." in name}
+    part: Values = {}
+    for name in sorted(names - parents):
+        parent, _, child = name.rpartition(".")
+        raw = None if name in nulled else walk(body, (parent, child) if parent else (child,))
+        if parent and child in body and type(body.get(parent)) is not dict:
+            raw = part[child] = body[child]  # The flat form lists Name.FirstName, and sends FirstName.
+        if raw is ABSENT:
+            unread.append(name)
+        elif parent:
+            part.setdefault(parent, {})[child] = raw
+        else:
+            part[name] = {k: v for k, v in raw.items() if v is not None} if type(raw) is dict else raw
+    return part

@@ -1,0 +1,67 @@
+"""Python functions that a topology names as `module:function`."""
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+
+from echoless.topology.values import BadValue
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    function: Callable[..., Any] = field(repr=False, compare=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self.function(*arguments)
+        except (Exception, SystemExit) as error:
+            raise self.failure(error) from None
+
+    def failure(self, error: BaseException) -> BadValue:
+        """Names only the error's type: its text might quote a value."""
+        return BadValue(f"the hook {self.name} raised {type(error).__name__}")
+
+
+@cache
+def _from_file(path: Path) -> ModuleType:
+    """Under a name of its own, so that it neither hides nor is hidden by another module called the same."""
+    spec = spec_from_file_location(f"echoless_hook_{len(sys.modules)}_{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _find(name: Any, info: ValidationInfo) -> Function:
+    if not isinstance(name, str) or not re.fullmatch(r"\w+(\.\w+)*:\w+", name):
+        raise ValueError("expected module:function, such as hooks:decode")
+    module_name, _, function_name = name.partition(":")
+    folder = Path(info.context or ".").resolve()
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    try:
+        beside = folder / f"{module_name}.py"
+        module = _from_file(beside) if beside.is_file() else import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise ValueError(f"there is no module '{error.name}'; put it beside this file, or install it") from None
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"importing '{module_name}' raised {type(error).__name__}; run it to see why") from None
+    if not callable(function := getattr(module, function_name, None)):
+        raise ValueError(f"'{module_name}' has no function '{function_name}'")
+    return Function(name, function)
+
+
+Hook = Annotated[
+    Function, PlainValidator(_find, json_schema_input_type=str), PlainSerializer(lambda hook: hook.name, str)
+]
+"""The validation context is the folder of the topology file."""
