@@ -39,7 +39,8 @@ def entity(options=None, /, **fields):
 
 
 def topology(name, tests):
-    systems = {system: {kind: f"{name}-{system}.{kind}" for kind in kinds} for system, kinds in SYSTEMS.items()}
+    used = sorted({system for test in tests for system in test.among})
+    systems = {system: {kind: f"{name}-{system}.{kind}" for kind in SYSTEMS[system]} for system in used}
     return {"name": name, "systems": systems, "entities": {test.__name__: test.entity for test in tests}}
 
 

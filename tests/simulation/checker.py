@@ -72,11 +72,11 @@ class Checker:
     def no_swallowed_edit(self, round):
         for edit in round.edits:
             if edit.heard is not None:
-                fate = self._fate(edit)
+                fate = self._fate(edit, round)
                 self.tally[fate or "swallowed"] += 1
                 if not fate:
                     yield f"{edit} was not passed on, superseded or put in a case"
-            elif edit.overwritten_by and not edit.published and not self._fate(edit):
+            elif edit.overwritten_by and not edit.published and not self._fate(edit, round):
                 if not self.world.setting.habits[edit.system].conditional:
                     self.tally["excused: overwritten in a target with no conditional write"] += 1
                 elif not self._undid_own_edit(edit):
@@ -124,32 +124,45 @@ class Checker:
             return edit.system in (setting.create_by if edit.new else setting.delete_by)
         return setting.rules[edit.field].owner in (None, edit.system)
 
-    def _fate(self, edit):
+    def _fate(self, edit, round):
         if self._agree(edit.key, edit.field, on=edit):
             return "passed on"
-        if any(self._supersedes(later, edit) for later in self.world.edits):
+        if any(self._supersedes(later, edit, round) for later in self.world.edits):
             return "superseded"
         if any(line >= (edit.heard or edit.made) and self._shows(letter, edit) for line, letter in self.world.letters):
             return "in a case"
         if any(self._shows(case, edit) for case in self.world.open_cases()):
             return "in a case"
+        if self.world.starts[edit.key] == "one side" and not edit.saw and edit.field != EXISTS:
+            first = self.world.first_values[edit.key][edit.field]
+            if self._keep(edit.system, edit.field, first) == edit.new:
+                return "passed on"  # the other side had it all along
         twins = [e for e in self.world.edits if e.looks_like_echo and (e.system, e.key) == (edit.system, edit.key)]
         if edit in twins:
             return "excused: the same value was on its way there, so the edit is that write's echo"
-        if edit.overwritten_by and any(twin.field in (edit.field, EXISTS) and twin.made < edit.made for twin in twins):
+        earlier = {twin.field for twin in twins if twin.made < edit.made and twin in round.edits}
+        if edit.overwritten_by and (earlier if edit.field == EXISTS else earlier & {edit.field, EXISTS}):
             return "excused: overwritten by a write whose echo a person had forestalled"
         return None
 
-    def _supersedes(self, later, edit):
+    def _supersedes(self, later, edit, round):
         """A later edit counts only if its author had this one before their eyes, or made it."""
         deletes = later.field == EXISTS and not later.new
         if later.key != edit.key or later is edit or not (later.field == edit.field or deletes):
             return False
         if later.system == edit.system:
             return later.made > edit.made
-        seen = bool(later.saw) if edit.field == EXISTS else later.saw.get(edit.field)
+        seen = [bool(later.saw) if edit.field == EXISTS else later.saw.get(edit.field)]
+        seen += [later.reported_after] if later.field == edit.field and later.heard is not None else []
         after = later.made > edit.made or (later.heard or 0) > (edit.heard or edit.made)
-        return after and seen == self._keep(later.system, edit.field, edit.new)
+        same = self._keep(later.system, edit.field, edit.new) in seen
+        same = same or edit.new in [self._keep(edit.system, edit.field, value) for value in seen]
+        return same and (after or (deletes and (later in round.edits or self._outlived(later, edit))))
+
+    def _outlived(self, delete, edit):
+        """The edit was made to a copy that an earlier delete had not yet reached."""
+        between = (e for e in self.world.edits if e.key == edit.key and delete.made < e.made <= edit.made)
+        return not any(e.field == EXISTS and e.new for e in between)
 
     def _shows(self, case, edit):
         """The case names the edit: its value, or the create or delete that it came with or crossed."""

@@ -18,6 +18,7 @@ class Edit:
     made: int
     saw: dict  # the whole row as the person found it; empty if there was none
     heard: int | None = None  # when the guard was first told of it as news
+    reported_after: object = None  # its system's previous report, which differs from `old` if a poll merged saves
     overwritten_by: dict | None = None  # the write that replaced it in its own system
     published: bool = False
     looks_like_echo: bool = False

@@ -29,6 +29,7 @@ class World:
         self.systems = {name: System(name, habits, setting.columns[name]) for name, habits in setting.habits.items()}
         self.keys = ["k1", "k2"][: random.choice([1, 1, 1, 2])]
         self.starts = {key: random.choices(["same", "new", "drift", "one side"], [12, 4, 2, 1])[0] for key in self.keys}
+        self.first_values = {}
         self.cases = {}
         self.letters = []
         self.edits = []
@@ -66,6 +67,7 @@ class World:
             # Nothing can show what a write-only system holds, so it starts with what the others have, and no more.
             for system in self._sources if len(self._sources) < len(self.systems) else ():
                 values = system.kept(values)
+            self.first_values[key] = self._sources[0].kept(values)
             lacking = {"new": self.systems.values(), "one side": self._sources[1:]}.get(start, [])
             for system in [system for system in self.systems.values() if system not in lacking]:
                 differs = start == "drift" and system is self._sources[-1] and len(self._sources) > 1
@@ -175,7 +177,7 @@ class World:
             if value == known:
                 continue
             if edit and edit.heard is None:
-                edit.heard, edit.looks_like_echo = len(self.lines), value in unseen
+                edit.heard, edit.reported_after, edit.looks_like_echo = len(self.lines), known, value in unseen
                 # Any write may have brought the record back, for all that the guard can tell.
                 edit.looks_like_echo |= value is True and any(self._unseen[place, other] for other in system.columns)
             elif value in unseen:

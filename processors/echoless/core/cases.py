@@ -5,7 +5,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from echoless.core.inputs import Values
-from echoless.core.record import MISSING, Case
+from echoless.core.record import Case
 from echoless.core.step import Finding, Step, key_in, key_of, value_of
 from echoless.messages import EXISTS, Reason
 
@@ -162,7 +162,7 @@ def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
     case.held = [field for field in case.held if field not in group]
     touch(step, case)
     for field, pair in common.items():
-        if pair is not None and pair[0] and step.record.agreed.get(field, MISSING) != pair[1]:
+        if pair is not None and pair[0]:  # Even an unchanged value is news to a system that never reports.
             step.agree(field, pair[1], pair[0])
 
 

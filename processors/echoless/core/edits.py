@@ -69,7 +69,7 @@ def rivals(step: Step, end: End, side: Side, fields: tuple[str, ...], bases: Val
         if author != end.system and field in end.forms:
             form, base = end.forms[field], bases.get(field, side.report.get(field, MISSING))
             unseen = key_of(form, None if base is MISSING else base) != key_in(form, record.agreed[field])
-            if unseen or (side.pending and side.awaits(field)):
+            if unseen or (side.pending and side.awaits(field)) or (base is MISSING and field in side.owed):
                 authors.add(author)
     return authors
 
@@ -119,7 +119,8 @@ def record_conflict(step: Step, detail: str, values: dict[str, Values], ruling: 
         cases.hold(step, "conflict", detail, values)
     else:
         # A read-only system that lost cannot be sent the winner's value.
-        adrift = ruling == "lost" and not step.entity.ends[step.system or ""].writes
+        losers = {name for shown in values.values() for name in shown if (name == step.system) is (ruling == "lost")}
+        adrift = any(not end.writes for name, end in step.entity.ends.items() if name in losers)
         cases.file(step, "conflict", f"{detail}; {step.system} {ruling} by the conflict policy", values, adrift)
 
 

@@ -15,10 +15,11 @@ def observe_presence(step: Step, end: End, side: Side, change: Change) -> None:
     side.exists, side.unborn, side.left_out = True, False, False
     upsert = next((write for write in side.pending if write.data.get(EXISTS, True)), None)
     if upsert is not None:
-        # A first snapshot shows the record that a delete of ours has yet to remove, not the one made after it.
-        if EXISTS in upsert.data and not (first and change.op == "snapshot" and upsert is not side.pending[0]):
+        # A first snapshot may show a record that was there before our writes.
+        if EXISTS in upsert.data and not (first and change.op == "snapshot"):
             confirm(step, side, upsert, change)
-            side.retire(EXISTS, upsert)
+            for field in [EXISTS, *(f for f, raw in upsert.data.items() if raw is None and f not in change.data)]:
+                side.retire(field, upsert)
     elif agreed:
         step.verdicts[EXISTS] = "agreed"
         cases.note(step, EXISTS, system, True)

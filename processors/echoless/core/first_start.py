@@ -46,11 +46,13 @@ def learn(step: Step, end: End, side: Side, field: str, raw: Any) -> None:
     value, key = form.read(raw), form.key(raw)
     step.verdicts[field] = "first"
     first_write = next((write for write in side.pending if field in write.data), None)
-    if first_write is not None and key in (None, key_of(form, first_write.expected.get(field))):
+    on_the_way = [key_of(form, write.data[field]) for write in side.pending if field in write.data]
+    if first_write is not None and key in (None, key_of(form, first_write.expected.get(field)), *on_the_way):
         return  # The edit that explains the difference is on its way.
     if side.owed.get(field) is not None and key == key_in(form, side.owed[field]):
         return
-    if field not in record.agreed or (first_write is None and cases.all_hold(step, field, value)):
+    at_rest = not any(other.awaits(field) for other in record.sides.values())
+    if field not in record.agreed or (at_rest and cases.all_hold(step, field, value)):
         # The first word on this field, or the full value of which the others have a lossy copy.
         record.agreed[field], record.author[field] = value, end.system
         return

@@ -39,6 +39,8 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     side = step.record.side(end.system)
     stamp = order.stamp(side, change)
     data, current = change.data, True
+    if side.unheard and not found:
+        side.unheard = {field: was for field, was in side.unheard.items() if field not in data}
     if side.newest is not None and stamp.behind(side.newest, bool(change.replay)):
         if side.presumed and first_start.is_create(change):
             existence.observe_late_create(step, end, side)
@@ -87,9 +89,8 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
             if key == key_of(form, base):
                 step.verdicts[field] = "echo"
                 return True
-        first_snapshot = base is MISSING and change.op == "snapshot"
-        if first_snapshot and queue and key == key_of(form, queue[0].expected.get(field)):
-            queue = []  # What it held before our writes, even if they lead back to it.
+        if base is MISSING and change.op == "snapshot":
+            queue = []  # It may have held this before our writes, which are then still to land.
         if key != key_of(form, base):
             for write in queue:
                 if key == key_of(form, write.data[field]) and not is_later(write.landed, change.version):

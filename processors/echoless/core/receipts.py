@@ -97,7 +97,13 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
     keys = observe.differing(end, side, found)
     known = side.report
     learned = any(key != key_of(end.forms[field], known.get(field, MISSING)) for field, key in keys.items())
-    if learned or overtaken or receipt.gone is not (side.exists is False):
+    # A change that arrived before this receipt may have taught us already, and the failure is then no mystery.
+    explained = any(
+        key_of(end.forms[field], raw) != key_of(end.forms[field], pending.expected[field])
+        for field, raw in found.items()
+        if field in pending.expected
+    )
+    if learned or explained or overtaken or receipt.gone is not (side.exists is False):
         side.refusals = 0
     else:
         side.refusals += 1
@@ -118,6 +124,9 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
     side.prune()
     if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
         for field, raw in found.items():
+            if end.changes and field in keys and field in side.report:
+                side.unheard.setdefault(field, (side.report[field], step.now))
+                step.wake(step.now + end.rules.confirm_within)
             last = next((sent for sent in side.coming(field) if field in sent.data and sent.seq < pending.seq), None)
             if last is not None and last.status == "applied" and side.exists:
                 # That write landed before this one looked, so anything else there is an edit, the old value too.

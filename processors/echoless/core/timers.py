@@ -19,6 +19,8 @@ def fire(step: Step, clock: float, excused: Excuse) -> None:
     for system, side in record.sides.items():
         if side.pending and system in step.entity.ends:
             check_writes(step, step.entity.ends[system], side, clock, excused)
+        if side.unheard and system in step.entity.ends:
+            check_findings(step, step.entity.ends[system], side, clock)
     for case in record.cases:
         if not case.overdue and case.deadline <= clock:
             case.overdue = True
@@ -58,6 +60,21 @@ def check_writes(step: Step, end: End, side: Side, clock: float, excused: Excuse
     values = {field: cases.agreed_value(step, field) for field in unconfirmed}
     detail = f"{end.system} has not confirmed a write within {within:g} s, and still differs"
     cases.file(step, "unconfirmed_write", detail, values, True, end.system)
+
+
+def check_findings(step: Step, end: End, side: Side, clock: float) -> None:
+    """What a failed write found may have been undone before the next poll, which then had nothing to report."""
+    for field, (raw, at) in list(side.unheard.items()):
+        if at + end.rules.confirm_within > clock:
+            step.wake(at + end.rules.confirm_within)
+            continue
+        del side.unheard[field]
+        form = end.forms.get(field)
+        if form and key_of(form, raw) != key_of(form, side.report.get(field, MISSING)):
+            side.report[field] = raw
+            detail = f"a failed write found a value in {end.system} that its changes have never shown"
+            values = cases.agreed_value(step, field) | cases.reported_values(step, field)
+            cases.hold(step, "drift", detail, {field: values})
 
 
 def needs_no_echo(step: Step, end: End, side: Side, field: str, write: Pending) -> bool:
