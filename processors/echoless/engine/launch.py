@@ -4,7 +4,7 @@ import gc
 import signal
 import sys
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from pathlib import Path
 from threading import Event
 
@@ -37,7 +37,9 @@ def run_all(jobs: list[Job]) -> None:
     quiet_collector()
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, stop) for job in jobs]
-        wait(running, return_when=FIRST_EXCEPTION)
+        # The signal may reach another thread, and then its handler runs only once this one wakes.
+        while not stop.is_set() and not wait(running, 0.2, FIRST_COMPLETED).done:
+            pass
         stop.set()
     for job in running:
         job.result()

@@ -1,0 +1,178 @@
+"""What one partition does with lag, damage and doubtful state. No broker is needed."""
+
+import os
+import time
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+import pytest
+
+from echoless import Guard
+from echoless.agents import inbox, records
+from echoless.agents.base import Stage
+from echoless.agents.state import State
+from echoless.codec import dumps
+from echoless.core.inputs import Tick
+from echoless.engine import commit, rocks
+from echoless.engine.drain import Drain
+from echoless.engine.rocks import RocksStore, Stores
+from echoless.engine.task import CHECKPOINT, COPY, TRUSTED_FOR, Checkpoint, Copy, Task
+from echoless.errors import EcholessError
+from tests.chaos.systems import topology
+
+T0 = 1.8e9
+
+
+def edit(guard, number, value="Ada"):
+    change = {"event_id": f"e{number}", "entity": "customer", "key": "1", "data": {"name": f"{value} {number}"}}
+    return guard.feed("t.crm.changes", change, at=T0)
+
+
+def letters(published):
+    return [record.value for record in published if record.topic == "t.dead-letter"]
+
+
+@pytest.fixture
+def guard():
+    return Guard(topology("t", 1))
+
+
+@pytest.mark.parametrize("value", [b"hello", b"[1,", b'[1,0,[["?"]]]', b"\xff", b"{}"])
+def test_a_foreign_inbox_message_is_a_case(guard, value):
+    (letter,) = letters(guard.send([("t.inbox", 0, None, value, None)], T0))
+    assert (letter["reason"], letter["source"]["topic"]) == ("invalid_event", "t.inbox")
+    assert "t.erp.writes" in [record.topic for record in edit(guard, 1)]
+
+
+def test_a_foreign_signal_is_an_alert(guard):
+    assert [record.topic for record in guard.send([("t.signals", 0, None, b"hello", None)], T0)] == ["t.alerts"]
+
+
+def test_an_unreadable_row_is_left_alone_and_its_events_are_cases(guard):
+    rows = guard.states["t.inbox"].store.rows
+    rows[b"Rcustomer/1"] = b"[3"
+    assert [letter["detail"] for letter in letters(edit(guard, 1))] == ["the record's stored state cannot be read"]
+    assert rows[b"Rcustomer/1"] == b"[3"
+
+
+def test_a_full_record_takes_no_more_events(guard, monkeypatch):
+    monkeypatch.setattr(records, "FULL_ROW_BYTES", 5000)
+    assert letters(edit(guard, 1, "x" * 5000)) == []
+    assert [letter["detail"] for letter in letters(edit(guard, 2))] == ["the record holds more than 5000 bytes"]
+
+
+def tick(guard, now, marks):
+    out = []
+    inbox.broadcast(guard.plan, Tick(marks), now, out)
+    return [letter["reason"] for letter in letters(guard.send(out, now))]
+
+
+def drained(to, partitions=1):
+    return [(topic, 0, partitions, to) for topic in ("t.crm.changes", "t.erp.changes", "t.receipts")]
+
+
+def test_a_write_that_left_late_gets_its_whole_time(guard):
+    tick(guard, T0, [("t.inbox", 0, 1, T0 - 1)])
+    edit(guard, 1)
+    caught_up = T0 + 3600
+    assert tick(guard, caught_up, drained(caught_up)) == []
+    for now in range(int(caught_up), int(caught_up) + 900, 30):
+        assert tick(guard, now, [*drained(now), ("t.inbox", 0, 1, now)]) == []
+    now = caught_up + 900
+    assert tick(guard, now, [*drained(now), ("t.inbox", 0, 1, now)]) == ["unconfirmed_write"]
+
+
+def test_a_partition_that_is_gone_does_not_hold_the_clock_for_ever(guard):
+    edit(guard, 1)
+    assert tick(guard, T0 + 1000, drained(T0 + 1000, partitions=2)) == []
+    assert tick(guard, T0 + 1001, drained(T0 + 1001)) == ["unconfirmed_write"]
+
+
+def test_a_partition_is_drained_only_up_to_an_end_that_it_has_reached():
+    place, asked = ("topic", 0), []
+
+    def ask_offsets(places):
+        asked.extend(Future() for _ in places)
+        return dict.fromkeys(places, asked[-1])
+
+    drain = Drain(SimpleNamespace(ask_offsets=ask_offsets))
+    assert drain.marks({place: 5}, 100) == drain.marks({place: 5}, 110) == {place: 0}
+    asked[-1].set_result(SimpleNamespace(offset=9))
+    assert drain.marks({place: 8}, 120) == {place: 0}
+    assert drain.marks({place: 9}, 130) == {place: 100}
+    asked[-1].set_exception(TimeoutError())
+    assert drain.marks({place: 9}, 9999) == {place: 100}
+
+
+def test_batches_shrink_until_one_commits_and_then_grow_back():
+    pace, sizes = commit.Pace(), []
+    while pace.batch_bytes > 1:
+        sizes.append(pace.batch_bytes)
+        with pytest.raises(TimeoutError), pace.timing():
+            raise TimeoutError
+    assert len(sizes) < 10
+    for _ in range(100):
+        with pace.timing():
+            pass
+    assert pace.batch_bytes == commit.BATCH_BYTES
+
+
+@pytest.fixture
+def task(tmp_path):
+    disk = RocksStore(tmp_path / "log-0")
+    yield Task(Stage("guard", ("in",), lambda *_: object(), "log"), "in", 0, 7, "in-id", "log-id", disk)
+    disk.close()
+
+
+@pytest.mark.parametrize(
+    ("topic_id", "offset", "age", "trusted"),
+    [
+        ("log-id", 15, 0, True),
+        ("other", 15, 0, False),
+        ("log-id", 9, 0, False),
+        ("log-id", 21, 0, False),
+        ("log-id", 15, TRUSTED_FOR + 1, False),
+    ],
+)
+def test_a_doubtful_copy_is_wiped(task, topic_id, offset, age, trusted):
+    task.disk.write({b"R": b"row", COPY: dumps(Copy(1, topic_id, offset, time.time() - age))})
+    assert (task.restore_from(10, 20), task.state.get(b"R")) == ((15, b"row") if trusted else (10, None))
+
+
+@pytest.mark.parametrize("label", [None, b"garbage"])
+def test_rows_of_unknown_origin_are_wiped(task, label):
+    task.disk.write({b"R": b"row", COPY: label})
+    assert (task.restore_from(10, 20), task.state.get(b"R")) == (10, None)
+
+
+def test_a_partial_restore_does_not_make_a_copy_younger(task):
+    task.disk.write({COPY: dumps(Copy(1, "log-id", 15, at := time.time() - 3600))})
+    task.restore_from(10, 20)
+    task.save(16)
+    assert State(task.disk).get(COPY) == dumps(Copy(1, "log-id", 17, at))
+
+
+@pytest.mark.parametrize("checkpoint", [3, 12])
+def test_the_checkpoint_outranks_an_offset_that_a_tool_set(task, checkpoint):
+    task.disk.write({CHECKPOINT: dumps(Checkpoint(1, "in-id", checkpoint))})
+    task.start()
+    assert task.offset == checkpoint
+
+
+@pytest.mark.parametrize("checkpoint", [None, dumps(Checkpoint(1, "in-id", 3))])
+def test_state_that_is_behind_what_was_committed_is_refused(task, checkpoint):
+    task.disk.write({CHECKPOINT: checkpoint})
+    task.vouched = True
+    with pytest.raises(EcholessError, match="state is lost"):
+        task.start()
+
+
+def test_the_copy_of_a_partition_that_moved_away_is_deleted_in_time(tmp_path):
+    stores = Stores(tmp_path)
+    stores.hold({name: name for name in ("held", "lately", "long-ago")})
+    stores.hold({"held": "held"})
+    for name in ("held", "long-ago"):
+        os.utime(tmp_path / name, (0, time.time() - rocks.KEPT_FOR - 1))
+    stores.sweep()
+    stores.hold({})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["held", "lately"]
