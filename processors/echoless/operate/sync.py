@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -34,6 +35,8 @@ STALL = 180
 
 Addressed = tuple[int, Input]
 """An input, with the inbox partition that takes it."""
+Filler = Callable[[float, list[Output]], None]
+"""Given the time, puts one transaction's messages in the list."""
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and of how much."""
 
@@ -142,7 +145,7 @@ class Sync:
         """Put inputs in the inbox, in order. The messages in `also` commit with the first of them."""
         first = list(also)
 
-        def fill(batch: list[Addressed]) -> Callable[[float, list[Output]], None]:
+        def fill(batch: list[Addressed]) -> Filler:
             def into(now: float, out: list[Output]) -> None:
                 out += first
                 first.clear()
@@ -159,8 +162,8 @@ class Sync:
         for partition, events in lanes.items():
             inbox.pack(self.plan.topics.inbox, partition, events, now, out)
 
-    def transact(self, fillers: Iterable[Callable[[float, list[Output]], None]]) -> Sent:
-        """One transaction for each filler, which is given the time and the list to put its messages in."""
+    def transact(self, fillers: Iterable[Filler]) -> Sent:
+        """One transaction for each filler."""
         sent = Sent(self.cluster.ends(self.places(self.plan.topics.decisions)))
 
         def batches() -> Iterator[list[Output]]:
@@ -174,25 +177,27 @@ class Sync:
         sent.reached = {place: end for place, end in reached.items() if place[0] == self.plan.topics.inbox}
         return sent
 
-    def wait(self, reached: dict[Place, int], progress: Progress = unwatched) -> None:
+    def wait(self, reached: dict[Place, int], progress: Progress = unwatched, patience: float = inf) -> None:
         """Until the workers have committed up to these offsets. Raises Queued if there are none, or they are stuck."""
-        most, left, moved_at = 0, 0, time.monotonic()
+        most = left = 0
+        began = moved_at = time.monotonic()
         while behind := sum(max(reached[place] - at, 0) for place, at in self.committed(reached).items()):
             if behind != left:
                 most, left, moved_at = max(most, behind), behind, time.monotonic()
                 progress("Waiting for the workers", most - left, most)
             waited = time.monotonic() - moved_at
-            if waited > STALL or (waited > WORKER_GRACE and not self.workers()):
-                why = f"the workers have not moved for {STALL} s" if waited > STALL else "no worker is running"
+            late = waited > STALL or time.monotonic() - began > patience
+            if late or (waited > WORKER_GRACE and not self.workers()):
+                why = "the workers are not getting through their input" if late else "no worker is running"
                 raise Queued(f"{why}; what was sent stays queued, and takes effect when a worker reads it")
             time.sleep(0.05)
 
-    def decisions(self, sent: Sent) -> Iterator[DecisionMessage]:
-        """The decisions made so far on what was sent."""
+    def decisions(self, sent: Sent, also: Callable[[DecisionMessage], bool] | None = None) -> Iterator[DecisionMessage]:
+        """The decisions made so far on what was sent, and any others since then that `also` accepts."""
         starts = {place: at for place, at in sent.decisions_from.items() if self.was_sent_to(sent, place[1])}
         with Tail(self.cluster, starts) as tail:
             for message in tail:
-                if (decision := orjson.loads(message.value()))["at"] in sent.times:
+                if (decision := orjson.loads(message.value()))["at"] in sent.times or (also and also(decision)):
                     yield decision
 
     def was_sent_to(self, sent: Sent, partition: int) -> bool:

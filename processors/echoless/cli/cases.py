@@ -1,0 +1,262 @@
+"""`echoless cases` and `echoless explain`."""
+
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from echoless.cli import spelling
+from echoless.cli.effects import SHOWN, show_effects
+from echoless.cli.options import LOCAL, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
+from echoless.cli.spelling import counted
+from echoless.cli.terminal import confirm, connect, print_json, progress_bar, say, table
+from echoless.errors import UsageError
+
+if TYPE_CHECKING:
+    from echoless.operate.cases import Filter
+    from echoless.operate.effects import Effects
+
+cases = typer.Typer(no_args_is_help=True, help="List, read, resolve and assign the cases that wait for a person.")
+
+Ids = Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Case IDs; - reads them from stdin.")]
+Kind = Annotated[str | None, typer.Option(help="Only cases with this reason, such as conflict.")]
+Entity = Annotated[str | None, typer.Option(help="Only this entity's.")]
+System = Annotated[str | None, typer.Option(help="Only those raised on this system.")]
+Key = Annotated[str | None, typer.Option(help="Only this key's.")]
+Assignee = Annotated[str | None, typer.Option(help="Only this person's; '' for nobody's.")]
+Older = Annotated[str | None, typer.Option(help="Only those at least this old, such as 2h.")]
+Newer = Annotated[str | None, typer.Option(help="Only those less than this old.")]
+Overdue = Annotated[bool, typer.Option("--overdue", help="Only those past their deadline.")]
+All = Annotated[bool, typer.Option("--all", help="Every open case.")]
+
+
+def filter_of(context: typer.Context) -> "Filter":
+    """From the options that `list`, `resolve` and `assign` share."""
+    from echoless.operate.cases import Filter
+
+    given = context.params
+    ids = {word for name in given.get("ids") or () for word in (sys.stdin.read().split() if name == "-" else [name])}
+    if given.get("ids") and not ids:
+        raise UsageError("there are no case IDs on stdin")
+    wanted = Filter(
+        ids or (),
+        *(given[name] for name in ("kind", "entity", "system", "key", "assignee")),
+        older_than=spelling.duration(given["older_than"]),
+        newer_than=spelling.duration(given["newer_than"]),
+        overdue=given["overdue"],
+        closed=given.get("closed", False),
+    )
+    if wanted == Filter() and not given.get("every", True):
+        raise UsageError("name the cases by their IDs, by a filter, or with --all")
+    return wanted
+
+
+@cases.command("list")
+def list_(
+    context: typer.Context,
+    topology: Topology,
+    kind: Annotated[str | None, typer.Option("--kind", "--reason", help="Only cases with this reason.")] = None,
+    entity: Entity = None,
+    system: System = None,
+    key: Key = None,
+    assignee: Assignee = None,
+    older_than: Older = None,
+    newer_than: Newer = None,
+    overdue: Overdue = False,
+    closed: Annotated[bool, typer.Option("--closed", help="Recently closed cases too.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help=f"By default {SHOWN} as text, and all as JSON.")] = None,
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """List open cases, oldest first."""
+    from echoless.operate.cases import find
+
+    wanted = filter_of(context)
+    found, now = (
+        find(connect(topology, brokers), wanted, limit or (SHOWN if shape is Shape.text else None)),
+        time.time(),
+    )
+    if shape is Shape.json:
+        print_json(found.cases)
+    elif found.cases:
+        rows = (
+            (
+                *(case["case_id"], case["reason"], case["entity"], case["key"], case["system"]),
+                spelling.age(now - case["opened_at"]),
+                "closed" if not case["open"] else "overdue" if case["deadline"] <= now else "open",
+                case["assignee"],
+                ", ".join(case["fields"]) or case["detail"],
+            )
+            for case in found.cases
+        )
+        table(("CASE", "REASON", "ENTITY", "KEY", "SYSTEM", "AGE", "STATE", "ASSIGNEE", "ABOUT"), rows)
+    if len(found.cases) < found.total:
+        say(f"The oldest {len(found.cases):,} of {counted(found.total, 'case')}; --limit shows more.", err=True)
+    elif not found.total:
+        say("No case matches.", err=True)
+
+
+@cases.command()
+def show(
+    topology: Topology,
+    case_id: Annotated[str, typer.Argument(metavar="CASE")],
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """Show a case: its values, where each came from, and the event that opened it."""
+    from echoless.operate.cases import show
+
+    detail = show(connect(topology, brokers), case_id)
+    if shape is Shape.json:
+        print_json(detail)
+        return
+    case, at = detail.case, detail.case["source"]
+    say(f"{case['reason']}: {case['detail']}")
+    facts = {
+        "Case": f"{case['case_id']}, revision {case['revision']}",
+        "Record": case["key"] and f"{case['entity']} {case['key']}",
+        "Account": case.get("account"),
+        "Opened": spelling.when(case["opened_at"]),
+        "Deadline": case["open"] and spelling.when(case["deadline"]),
+        "Assignee": case["assignee"],
+        "Not syncing": ", ".join(case["held"]),
+        "Stop": case.get("stop"),
+        "Closed": case["resolution"],
+        "Source": at and f"{at['topic']}:{at['partition']}:{at['offset']}",
+        "Link": case["link"],
+        "Original": detail.original is not None and spelling.value(detail.original),
+    }
+    for name, fact in facts.items():
+        if fact:
+            say(f"{name + ':':<13}{fact}")
+    if detail.claims:
+        say()
+        rows = (
+            (c.field, c.system, spelling.value(c.value), c.event_id, c.actor, c.at and spelling.when(c.at), c.link)
+            for c in detail.claims
+        )
+        table(("FIELD", "SYSTEM", "VALUE", "EVENT", "ACTOR", "SEEN", "LINK"), rows)
+
+
+@cases.command()
+def resolve(
+    context: typer.Context,
+    topology: Topology,
+    ids: Ids = None,
+    use: Annotated[str | None, typer.Option(metavar="SYSTEM", help="Keep this system's values.")] = None,
+    given: Annotated[list[str] | None, typer.Option("--set", help="FIELD=VALUE; no value clears. Repeatable.")] = None,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Close it, and leave the systems as they are.")] = False,
+    revision: Annotated[int | None, typer.Option(help="Only if the case is still at this revision.")] = None,
+    kind: Kind = None,
+    entity: Entity = None,
+    system: System = None,
+    key: Key = None,
+    assignee: Assignee = None,
+    older_than: Older = None,
+    newer_than: Newer = None,
+    overdue: Overdue = False,
+    every: All = False,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    by: By = "",
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """Settle cases with a system's values or new ones, or dismiss them. Exits 1 if any is refused."""
+    from echoless.operate import settle
+    from echoless.operate.cases import find
+    from echoless.operate.signature import Signature
+
+    if dismiss == bool(use or given):
+        raise UsageError("choose --use SYSTEM, --set FIELD=VALUE or both; or else --dismiss")
+    if not all("=" in pair for pair in given or ()):
+        raise UsageError("--set takes FIELD=VALUE")
+    values = dict(pair.split("=", 1) for pair in given or ())
+    wanted, signed = filter_of(context), Signature(by, reason or "dry run" * dry_run)
+    if revision is not None and len(wanted.ids) != 1:
+        raise UsageError("--revision goes with one case ID")
+    sync = connect(topology, brokers)
+    found = find(sync, wanted).cases
+    if revision is not None:
+        found[0]["revision"] = revision
+    if found and len(wanted.ids) != 1 and not dry_run:
+        confirm(f"{'Dismiss' if dismiss else 'Resolve'} {counted(len(found), 'case')}?", yes)
+    with progress_bar() as progress:
+        effects = settle.resolve(sync, found, signed, use, values, dry_run, progress)
+    verb = ("Would dismiss" if dismiss else "Would resolve") if dry_run else "Dismissed" if dismiss else "Resolved"
+    finish(f"{verb} {counted(effects.commands['resolve'], 'case')}.", effects, dry_run, shape)
+
+
+@cases.command()
+def assign(
+    context: typer.Context,
+    topology: Topology,
+    ids: Ids = None,
+    to: Annotated[str | None, typer.Option(help="The new assignee; '' for nobody.")] = None,
+    deadline: Annotated[str | None, typer.Option(help="The new deadline: a time, or how long from now.")] = None,
+    kind: Kind = None,
+    entity: Entity = None,
+    system: System = None,
+    key: Key = None,
+    assignee: Assignee = None,
+    older_than: Older = None,
+    newer_than: Newer = None,
+    overdue: Overdue = False,
+    every: All = False,
+    reason: Reason = "",
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    by: By = "",
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """Give cases an assignee, a deadline or both."""
+    from echoless.operate import settle
+    from echoless.operate.cases import find
+    from echoless.operate.signature import Signature
+
+    if to is None and deadline is None:
+        raise UsageError("give --to, --deadline or both")
+    wanted, due = filter_of(context), spelling.moment(deadline, 1)
+    signed = Signature(by, reason or ("new deadline" if to is None else f"to {to or 'nobody'}"))
+    sync = connect(topology, brokers)
+    found = find(sync, wanted).cases
+    if found and len(wanted.ids) != 1 and not dry_run:
+        confirm(f"Assign {counted(len(found), 'case')}?", yes)
+    with progress_bar() as progress:
+        effects = settle.assign(sync, found, signed, to, due, dry_run, progress)
+    verb = "Would assign" if dry_run else "Assigned"
+    finish(f"{verb} {counted(effects.commands['assign'], 'case')}.", effects, dry_run, shape)
+
+
+def finish(headline: str, effects: "Effects", dry_run: bool, shape: Shape) -> None:
+    if shape is Shape.json:
+        print_json(effects)
+    else:
+        say(headline)
+        show_effects(effects, dry_run)
+    raise typer.Exit(int(bool(effects.refused)))
+
+
+def explain(
+    topology: Topology,
+    entity: str,
+    key: str,
+    account: Annotated[str | None, typer.Option(help="The record's account, if it has one.")] = None,
+    brokers: Brokers = LOCAL,
+    shape: Format = Shape.text,
+) -> None:
+    """Tell what happened to one record across the systems. Exits 1 if there is no trail of it."""
+    from echoless.operate.explain import explain
+
+    trail = explain(connect(topology, brokers), entity, key, account)
+    if shape is Shape.json:
+        print_json(trail)
+    else:
+        for entry in trail:
+            say(f"{spelling.when(entry.at)}  {entry.sentence}")
+    if not trail:
+        say(f"There is no trail of {entity} {key}: it was never seen, or its decisions have expired.", err=True)
+        raise typer.Exit(1)

@@ -1,0 +1,33 @@
+"""Printing what an operation did, or would do."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from echoless.cli import spelling
+from echoless.cli.terminal import say
+
+if TYPE_CHECKING:
+    from echoless.operate.effects import Effects
+
+SHOWN = 50
+
+
+def show_some(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        say(f"{title} ({len(lines):,}):")
+    for line in lines[:SHOWN]:
+        say(f"  {line}")
+    if len(lines) > SHOWN:
+        say(f"  and {len(lines) - SHOWN:,} more; --format json gives them all")
+
+
+def show_effects(effects: "Effects", dry_run: bool) -> None:
+    if effects.writes:
+        targets = {f"to {system}": count for system, count in effects.writes.items()}
+        say(f"{'Would write' if dry_run else 'Wrote'} {spelling.tally(targets)}.")
+    lines = [
+        f"{write.record}: {write.op} in {write.system} {spelling.value(write.values)}" for write in effects.planned
+    ]
+    show_some("Writes", lines)
+    for cause, count in effects.refused.items():
+        say(f"{count:,} {'would be refused' if dry_run else 'refused'}: {cause}.")

@@ -1,0 +1,167 @@
+"""Finding cases, and looking into one."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from confluent_kafka.admin import OffsetSpec
+from msgspec import Struct
+
+from echoless.agents.publish import link_to
+from echoless.codec import decoder, loads
+from echoless.engine.tail import Tail
+from echoless.errors import UsageError
+from echoless.messages import CaseMessage, Coordinates, DeadLetterMessage, Reason
+from echoless.operate.explain import decisions_on
+from echoless.operate.masking import masked
+from echoless.operate.scopes import require
+from echoless.operate.sync import Sync
+from echoless.topology import Plan
+
+CLOCK_SKEW = 300
+NO_NEW_VALUE = ("echo", "unchanged", "stale")
+
+
+class Heading(Struct, gc=False):
+    """As much of a case as it takes to filter and count, which is far quicker to decode than the whole."""
+
+    case_id: str
+    reason: str
+    open: bool
+    system: str | None
+    entity: str | None
+    key: str | None
+    opened_at: float
+    deadline: float
+    assignee: str | None
+    stop: str | None = None
+
+
+_heading = decoder(Heading).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """A case matches if it meets all that is given. Ages are in seconds; an empty `assignee` means nobody."""
+
+    ids: Collection[str] = ()
+    reason: str | None = None
+    entity: str | None = None
+    system: str | None = None
+    key: str | None = None
+    assignee: str | None = None
+    older_than: float | None = None
+    newer_than: float | None = None
+    overdue: bool = False
+    stop: str | None = None
+    closed: bool = False
+    """Take recently closed cases too."""
+
+    def check(self, plan: Plan) -> None:
+        require("reason", self.reason, get_args(Reason))
+        require("entity", self.entity, tuple(plan.entities))
+        require("system", self.system, plan.systems)
+
+    def matches(self, case: Heading, now: float) -> bool:
+        return (
+            (case.open or self.closed)
+            and (not self.ids or case.case_id in self.ids)
+            and self.reason in (None, case.reason)
+            and self.entity in (None, case.entity)
+            and self.system in (None, case.system)
+            and self.key in (None, case.key)
+            and self.stop in (None, case.stop)
+            and self.assignee in (None, case.assignee or "")
+            and (self.older_than is None or now - case.opened_at >= self.older_than)
+            and (self.newer_than is None or now - case.opened_at < self.newer_than)
+            and (not self.overdue or (case.open and case.deadline <= now))
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    total: int
+    cases: list[CaseMessage]
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """One system's value for one field, and the event that brought it, if the audit trail still has that."""
+
+    field: str
+    system: str
+    value: Any
+    link: str | None
+    event_id: str | None = None
+    actor: str | None = None
+    at: float | None = None
+    source: Coordinates | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    case: CaseMessage
+    claims: list[Claim]
+    original: Any
+    """The event that opened the case; None if there was none, or its dead letter has expired."""
+
+
+def scan(sync: Sync, wanted: Filter, partition: int | None = None) -> list[tuple[Heading, bytes]]:
+    """The matching cases, oldest first, each with its message."""
+    wanted.check(sync.plan)
+    now, found = time.time(), {}
+    for message in sync.read(sync.plan.topics.cases, partition):
+        value = message.value()
+        if value is not None and wanted.matches(heading := _heading(value), now):
+            found[message.key()] = heading, value
+        else:
+            found.pop(message.key(), None)
+    return sorted(found.values(), key=lambda pair: (pair[0].opened_at, pair[0].case_id))
+
+
+def decode(value: bytes) -> CaseMessage:
+    case: CaseMessage = loads(value)
+    for name in ("opened_at", "updated_at", "deadline"):
+        case[name] = float(case[name])  # Only fields' values need to be exact.
+    return case
+
+
+def find(sync: Sync, wanted: Filter, limit: int | None = None, skip: int = 0) -> Listing:
+    """The matching cases, oldest first and masked. Raises UsageError if one that was named by its ID is not there."""
+    found = scan(sync, wanted)
+    if missing := set(wanted.ids) - {heading.case_id for heading, _ in found}:
+        raise UsageError(f"there is no {'' if wanted.closed else 'matching open '}case {', '.join(sorted(missing))}")
+    page = found[skip : None if limit is None else skip + limit]
+    return Listing(len(found), [masked(sync.plan, decode(value)) for _, value in page])
+
+
+def show(sync: Sync, case_id: str) -> Detail:
+    """An open or recently closed case, masked."""
+    [case] = find(sync, Filter(ids={case_id}, closed=True)).cases
+    origins = {}
+    for decision in decisions_on(sync, case["record"], case["partition"]) if case["fields"] else ():
+        for field, verdict in decision["fields"].items():
+            if verdict not in NO_NEW_VALUE and decision["at"] <= case["updated_at"]:
+                origins[field, decision["system"]] = decision
+    claims = []
+    for field, values in case["fields"].items():
+        for system, value in values.items():
+            link, by = link_to(sync.plan, case["entity"], system, case["key"]), origins.get((field, system))
+            origin = (by["event_id"], by["actor"], by["at"], by["source"]) if by else (None, None, None, None)
+            claims.append(Claim(field, system, value, link, *origin))
+    letter = first_letter(sync, case)
+    return Detail(case, claims, letter and masked(sync.plan, letter)["original"])
+
+
+def first_letter(sync: Sync, case: CaseMessage) -> DeadLetterMessage | None:
+    since = OffsetSpec.for_timestamp(int((case["opened_at"] - CLOCK_SKEW) * 1000))
+    starts = sync.cluster.offsets(sync.places(sync.plan.topics.dead_letter), since)
+    mark = case["case_id"].encode()
+    with Tail(sync.cluster, {place: start for place, start in starts.items() if start >= 0}) as tail:
+        for message in tail:
+            if mark in (value := message.value() or b""):
+                letter: DeadLetterMessage = loads(value)
+                if letter["case_id"] == case["case_id"]:
+                    return letter
+    return None

@@ -1,0 +1,93 @@
+"""What came of an operation, or what would."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from echoless.agents.base import Output
+from echoless.codec import loads
+from echoless.core.inputs import Tick
+from echoless.messages import CaseMessage, DecisionMessage
+from echoless.operate.masking import MASK, masked, sensitive
+from echoless.operate.snapshot import Snapshot
+from echoless.operate.sync import PER_TRANSACTION, Addressed, Progress, Sync, batched, unwatched
+from echoless.topology import Plan
+
+
+@dataclass(slots=True)
+class PlannedWrite:
+    record: str
+    system: str
+    op: str
+    values: dict[str, Any]
+    """By our field names, masked."""
+
+
+@dataclass(slots=True)
+class Effects:
+    commands: Counter[str] = field(default_factory=Counter)
+    """Those that were carried out, by name."""
+    refused: Counter[str] = field(default_factory=Counter)
+    """Commands that were not, by cause."""
+    events: Counter[str] = field(default_factory=Counter)
+    """By outcome, or `invalid`."""
+    writes: Counter[str] = field(default_factory=Counter)
+    """By target."""
+    planned: list[PlannedWrite] = field(default_factory=list)
+    """In a preview, each write."""
+    cases: dict[str, CaseMessage] = field(default_factory=dict)
+    """In a preview, the cases that it opened or changed and left open, masked."""
+
+    def count(self, decisions: Iterable[DecisionMessage]) -> None:
+        for decision in decisions:
+            outcome = decision["outcome"]
+            self.writes.update(write["system"] for write in decision.get("writes", ()))
+            if decision["input"] in ("change", "receipt"):
+                self.events["invalid" if "invalid_event" in decision.get("cases", {}).values() else outcome] += 1
+            elif decision["input"] == "command" and outcome == "rejected":
+                self.refused[decision.get("why", "").rpartition("(not done: ")[2].removesuffix(")")] += 1
+            elif decision["input"] == "command" and decision["op"] == "release" and outcome == "held":
+                self.refused["another stop holds the record too"] += 1
+            elif decision["input"] == "command":
+                self.commands[decision["op"] or ""] += 1
+
+    def take(self, plan: Plan, out: list[Output]) -> None:
+        """Add what a preview would have sent."""
+        writes = {end.writes for entity in plan.entities.values() for end in entity.ends.values()}
+        for topic, _, key, value, _ in out:
+            if key is None or value is None:
+                continue
+            if topic == plan.topics.decisions:
+                self.count([loads(value)])
+            elif topic == plan.topics.cases:
+                self.cases.pop(key.decode(), None)
+                if (case := loads(value))["open"]:
+                    self.cases[case["case_id"]] = masked(plan, case)
+            elif topic in writes:
+                write = loads(value)
+                values = plan.entities[write["entity"]].ends[write["system"]].paths.pick(write["data"])
+                values |= dict.fromkeys(sensitive(plan, write["entity"]) & values.keys(), MASK)
+                self.planned.append(PlannedWrite(key.decode(), write["system"], write["op"], values))
+
+    def try_on(self, plan: Plan, snapshot: Snapshot, inputs: Iterable[Any]) -> None:
+        for batch in batched(inputs, PER_TRANSACTION):
+            self.take(plan, snapshot.preview(batch))
+        while snapshot.agent.progress.releasing:
+            self.take(plan, snapshot.preview([Tick([])]))
+
+
+def carry_out(sync: Sync, inputs: list[Addressed], dry_run: bool, progress: Progress = unwatched) -> Effects:
+    """Have the workers take these inputs or, in a dry run, a private copy of their state."""
+    effects = Effects()
+    if dry_run:
+        partitions = sorted({partition for partition, _ in inputs})
+        for done, partition in enumerate(partitions):
+            progress("Trying it on a copy", done, len(partitions))
+            with sync.snapshot(partition) as snapshot:
+                effects.try_on(sync.plan, snapshot, (event for to, event in inputs if to == partition))
+    elif inputs:
+        sent = sync.send(inputs)
+        sync.wait(sent.reached, progress)
+        effects.count(sync.decisions(sent))
+    return effects

@@ -1,0 +1,148 @@
+"""A record's audit trail in plain sentences."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import orjson
+
+from echoless.core.inputs import record_id
+from echoless.messages import EXISTS, DecisionMessage, WriteRef
+from echoless.operate.scopes import require
+from echoless.operate.sync import Sync
+
+VERDICTS = {
+    "edit": "changed {}",
+    "won": "changed {} and won the conflict",
+    "lost": "changed {} but lost the conflict",
+    "held": "changed {}, which waits for a person",
+    "not_owner": "changed {}, which it may not change",
+    "immutable": "changed {}, which never changes once set",
+    "agreed": "came to the agreed {} by itself",
+    "first": "reported {} for the first time",
+    "stale": "reported an outdated {}",
+    "unchanged": "spelled {} differently, with the same meaning",
+}
+RECEIPTS = {
+    "applied": "applied",
+    "unchanged": "already had the values of",
+    "precondition_failed": "held something unexpected, and so did not apply",
+    "rejected": "rejected",
+    "unknown": "may or may not have applied",
+}
+COMMANDS = {
+    "resolve": "settled a case",
+    "assign": "assigned a case",
+    "stop": "stopped the record",
+    "lift": "ended the stop",
+    "release": "released the record",
+    "replay": "started a replay",
+    "repair": "reconciled the record",
+    "erase": "erased the record's values",
+}
+WRITES = {"delete": "Sent {system} a delete", "create": "Sent {system} the request"}
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    at: float
+    sentence: str
+    decision: DecisionMessage
+    causes: list[int]
+    """For an echo or a receipt: the places in the trail of the entries that made the writes it answers."""
+
+
+def decisions_on(sync: Sync, record: str, partition: int) -> Iterator[DecisionMessage]:
+    key = record.encode()
+    for message in sync.read(sync.plan.topics.decisions, partition):
+        if message.key() == key:
+            yield orjson.loads(message.value())
+
+
+def explain(sync: Sync, entity: str, key: str, account: str | None = None) -> list[Entry]:
+    """Oldest first, as far back as the decisions are kept. It holds no field values."""
+    require("entity", entity, tuple(sync.plan.entities))
+    record = record_id(entity, key, account)
+    return narrate(decisions_on(sync, record, sync.partition_of(record)))
+
+
+def narrate(decisions: Iterable[DecisionMessage]) -> list[Entry]:
+    trail: list[Entry] = []
+    made_at: dict[str, int] = {}
+    seen = set()
+    for decision in decisions:
+        answered = decision.get("echo_of") or ([decision["event_id"] or ""] if decision["input"] == "receipt" else [])
+        writes = listed(
+            f"write {short(write)}" + (f" from {cause(trail[made_at[write]].decision)}" if write in made_at else "")
+            for write in answered
+        )
+        place = decision["source"] and (*decision["source"].values(), decision["event_id"])
+        sentences = [opening(decision, writes, place in seen), *map(sent, decision.get("writes", ()))]
+        sentences += [f"See case {case} ({reason})" for case, reason in decision.get("cases", {}).items()]
+        if place:
+            seen.add(place)
+        causes = [made_at[write] for write in answered if write in made_at]
+        made_at |= {write["write_id"]: len(trail) for write in decision.get("writes", ())}
+        trail.append(Entry(decision["at"], ". ".join(sentences) + ".", decision, causes))
+    return trail
+
+
+def opening(decision: DecisionMessage, writes: str, replayed: bool) -> str:
+    system, op, actor = decision["system"] or "A system", decision["op"] or "", decision["actor"]
+    if decision["input"] == "command":
+        act = f"asked to {op}" if decision["outcome"] == "rejected" else COMMANDS.get(op, f"ran {op}")
+        return f"{actor} {act}: {decision.get('why', '')}"
+    if decision["input"] == "timer":
+        return "Time ran out on a write, a case or a stop"
+    if decision["input"] == "receipt":
+        return f"{system} {RECEIPTS.get(op, 'sent an unusable receipt for')} {writes}"
+    about = [f"event {decision['event_id'] or 'with no ID'}", actor and f"by {actor}", replayed and "replayed"]
+    said = f"{system} {deeds(decision, writes)} ({', '.join(part for part in about if part)})"
+    stopped = decision["outcome"] == "held" and "circuit_open" in decision.get("cases", {}).values()
+    return f"{said}. Nothing was written, as the record is stopped" if stopped else said
+
+
+def deeds(decision: DecisionMessage, writes: str) -> str:
+    fields, outcome = dict(decision["fields"]), decision["outcome"]
+    done = [f"echoed {writes}"] if writes else []
+    if fields.get(EXISTS) == "edit":
+        done.append("deleted the record" if decision["op"] == "delete" else "created the record")
+        fields = {field: verdict for field, verdict in fields.items() if verdict != "edit"}
+    elif decision["op"] == "delete" and fields.get(EXISTS) in ("held", "not_owner"):
+        return "deleted the record, which waits for a person"
+    elif len(fields) > 1 and fields.get(EXISTS) in ("first", "agreed"):
+        del fields[EXISTS]
+    for verdict, phrase in VERDICTS.items():
+        if named := ["the record's existence" if f == EXISTS else f for f, got in fields.items() if got == verdict]:
+            done.append(phrase.format(listed(named)))
+    if done:
+        return "; it also ".join(done)
+    if "invalid_event" in decision.get("cases", {}).values():
+        return "sent an event that could not be taken in"
+    routine = {
+        "duplicate": "repeated an event",
+        "stale": "sent an outdated event",
+        "rejected": "sent an event that was refused",
+        "passed": "made a request",
+    }
+    return routine.get(outcome, "reported nothing new")
+
+
+def sent(write: WriteRef) -> str:
+    fields = listed(field for field in write["fields"] if field != EXISTS) or "the record"
+    phrase = WRITES.get(write["op"], "Wrote {fields} to {system}").format(system=write["system"], fields=fields)
+    return f"{phrase} (write {short(write['write_id'])})"
+
+
+def cause(decision: DecisionMessage) -> str:
+    if decision["input"] == "command":
+        return f"{decision['actor']}'s {decision['op']}"
+    return "a timer" if decision["input"] == "timer" else f"{decision['system']}'s event {decision['event_id']}"
+
+
+def short(write_id: str) -> str:
+    return write_id[:8]
+
+
+def listed(names: Iterable[str]) -> str:
+    *most, last = [*names] or [""]
+    return f"{', '.join(most)} and {last}" if most else last
