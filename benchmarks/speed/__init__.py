@@ -1,0 +1,1 @@
+"""Echoless against Quix Streams on the same job. docs/performance.md has the method."""
