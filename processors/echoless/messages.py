@@ -36,6 +36,7 @@ Verdict = Literal[
     "edit", "won", "lost", "held", "echo", "unchanged", "agreed", "first", "stale", "not_owner", "immutable"
 ]
 ReceiptStatus = Literal["applied", "unchanged", "precondition_failed", "rejected", "unknown"]
+Recovery = Literal["check", "repeat"]
 
 
 class ChangeMessage(TypedDict):
@@ -81,6 +82,10 @@ class WriteMessage(TypedDict):
     expected: dict[str, Any]
     """What the target should hold when this write arrives."""
     etag: NotRequired[str]
+    recover: NotRequired[Recovery]
+    """An operator asks again about a write with an unknown outcome. `repeat` is that same write."""
+    issued_at: NotRequired[float]
+    """With `recover`: when the write was first made."""
     event_id: str
     origin_system: str
     correlation_id: str

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -12,21 +13,31 @@ import structlog
 
 from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
+from echoless.delivery.service import Delivery, delivered
 from echoless.engine import layout, notify, topics
 from echoless.engine.cluster import Cluster
 from echoless.engine.worker import Worker
+from echoless.errors import UsageError
 from echoless.topology import Plan
 
 Job = Callable[[Event], None]
 """Runs until the event is set."""
 
 
-def launch(plan: Plan, brokers: str, state_dir: Path) -> None:
+def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
+    if role == "deliver" and not delivered(plan):
+        raise UsageError("there is nothing to deliver: no system has a `deliver` block")
     configure_logs()
     cluster = Cluster(brokers)
-    topics.ensure(cluster, plan, guard_stages(plan, Control(plan.topics.control)))
+    delivery, control = Delivery(plan), Control(plan.topics.control)
+    topics.ensure(cluster, plan, guard_stages(plan, control) + delivery.stages(plan, control))
     layout.pin(cluster, plan)
-    run_all([Worker(plan, cluster, state_dir, "guard", guard_stages).run, *notify.jobs(plan, cluster)])
+    jobs: list[Job] = []
+    if role != "deliver":
+        jobs += [Worker(plan, cluster, state_dir, "guard", guard_stages).run, *notify.jobs(plan, cluster)]
+    if role != "guard" and delivered(plan):
+        jobs.append(partial(delivery.run, Worker(plan, cluster, state_dir, "deliver", delivery.stages).run))
+    run_all(jobs)
 
 
 def run_all(jobs: list[Job]) -> None:

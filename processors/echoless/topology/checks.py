@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import astuple
 
+from echoless.topology.deliver_checks import delivery_problems
 from echoless.topology.field_checks import check_field
 from echoless.topology.format_checks import check_formats
 from echoless.topology.forms import split_path
@@ -112,6 +113,8 @@ def _ends(at: Where, entity: EntitySettings, lives: Homes, report: Report) -> No
         if settings.confirm == "echo" and not settings.changes:
             problem = "no echo can come without a `changes` topic; use `receipt` or `none`"
             report.add(_setting(at, entity, system, "confirm"), problem)
+        for problem in delivery_problems(str(at[-1]), entity, system, settings):
+            report.add(_setting(at, entity, system, "deliver"), problem, key=True)
         if settings.after is None:
             continue
         where = _setting(at, entity, system, "after")

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, WrapValidator
 
 from echoless.topology import scalars as s
 from echoless.topology.block import Block
+from echoless.topology.deliver import Deliver
 from echoless.topology.formats import FormatSettings, Wire
 from echoless.topology.hooks import Hook
 
@@ -91,7 +92,9 @@ class SystemSettings(FormatSettings, RuleSettings):
     writes: s.Topic | None = None
     """The topic on which the system takes writes. Without one it is read-only."""
     confirm: Confirm | None = None
-    """What settles a write. Default: receipt for actions, echo with a changes topic, otherwise none."""
+    """What settles a write. Default: receipt for actions, else echo with `changes`, receipt with `deliver`, or none."""
+    deliver: Deliver | None = None
+    """Have Echoless apply the writes, by HTTP or SQL."""
     after: str | None = None
     """For actions: write to this system only once the named one has applied the action."""
     url: s.Link | None = None

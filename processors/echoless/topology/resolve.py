@@ -18,6 +18,8 @@ from echoless.topology.model import (
 from echoless.topology.paths import Paths
 from echoless.topology.plan import End, Entity, Field, Plan, Policy, Rules, Topics
 
+GROUP_WAIT = 2.0
+
 
 def resolve(file: TopologyFile) -> Plan:
     """The plan of a file that has passed the checks."""
@@ -87,7 +89,7 @@ def _confirm(entity: EntitySettings, settings: SystemSettings) -> Confirm:
         return settings.confirm
     if entity.kind == "action":
         return "receipt"
-    return "echo" if settings.changes else "none"
+    return "echo" if settings.changes else "receipt" if settings.deliver else "none"
 
 
 def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
@@ -112,6 +114,8 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
             inexact=tuple(field_name for field_name, form in forms.items() if not form.exact),
             rules=_rules(file, file.systems[system], entity, entity.systems.get(system)),
             settings=settings,
+            group_wait=settings.group_wait or (GROUP_WAIT if settings.event.property else 0),
+            delivered=settings.deliver is not None,
         )
         for system, settings in homes(file, entity).items()
     }

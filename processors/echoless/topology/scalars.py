@@ -17,7 +17,7 @@ from echoless.topology import values
 _DURATION = re.compile(r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw])){1,6}", re.ASCII)
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
+def matching(pattern: str, expected: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"expected {expected}")
@@ -102,16 +102,16 @@ def _region(region: str) -> str:
     return region.upper()
 
 
-Name = Annotated[str, _matching(r"\w[\w.-]{0,99}", "a name of up to 100 letters, digits, '_', '.' and '-'")]
+Name = Annotated[str, matching(r"\w[\w.-]{0,99}", "a name of up to 100 letters, digits, '_', '.' and '-'")]
 Names = Annotated[tuple[str, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
-Prefix = Annotated[str, _matching(r"(?a)\w[\w.-]{0,99}", "up to 100 ASCII letters, digits, '_', '.' and '-'")]
+Prefix = Annotated[str, matching(r"(?a)\w[\w.-]{0,99}", "up to 100 ASCII letters, digits, '_', '.' and '-'")]
 Topic = Annotated[
-    str, _matching(r"(?a)(?!\.\.?$)[\w.-]{1,249}", "a topic of up to 249 ASCII letters, digits, '_', '.' and '-'")
+    str, matching(r"(?a)(?!\.\.?$)[\w.-]{1,249}", "a topic of up to 249 ASCII letters, digits, '_', '.' and '-'")
 ]
 _STEPS = r"(?=.{1,500}$)(?!\.)(?!.*(?<!\\)\.(?:\.|$))[^\x00-\x1f]+"
-Path = Annotated[str, _matching(_STEPS, "a path such as address.city, with a key on each side of every dot")]
+Path = Annotated[str, matching(_STEPS, "a path such as address.city, with a key on each side of every dot")]
 Paths = Annotated[tuple[Path, ...], BeforeValidator(listed, json_schema_input_type=str | list[str])]
-FieldName = Annotated[Path, _matching(r"[^$].*", "a field name that does not start with '$'")]
+FieldName = Annotated[Path, matching(r"[^$].*", "a field name that does not start with '$'")]
 WHOLE = BeforeValidator(values.integer)  # pydantic alone would take true for 1
 Duration = Annotated[float, PlainValidator(_duration, json_schema_input_type=str)]
 Window = Annotated[float, PlainValidator(_or_off(_duration), json_schema_input_type=str)]

@@ -1,0 +1,27 @@
+"""A write's precondition, the same for every kind of target."""
+
+from echoless.core.inputs import Values
+from echoless.delivery.calls import Failure, Kind, Result, Write
+from echoless.topology import BadValue, End
+
+
+def compare(end: End, write: Write, found: Values | None) -> Result | Values:
+    """The fields that must change or, if nothing is to be written, why not. `found` is None for a missing record."""
+    data, expected = end.paths.pick(write.data), end.paths.pick(write.expected)
+    if found is None:
+        if write.op == "delete":
+            return Result(Kind.UNCHANGED)
+        return data if write.may_create else Result(Kind.PRECONDITION_FAILED)
+
+    def holds(field: str, values: Values) -> bool:
+        key = end.forms[field].key
+        try:
+            return field in values and key(found.get(field)) == key(values[field])
+        except BadValue as error:
+            # The guard could not take this value in as a report, so it is a person's to look at.
+            raise Failure(Kind.REFUSED, f"{field} cannot be compared with what the target holds: {error}") from None
+
+    if not all(holds(field, expected) or holds(field, data) for field in expected):
+        return Result(Kind.PRECONDITION_FAILED, found=end.paths.place({field: found.get(field) for field in expected}))
+    changes = {field: raw for field, raw in data.items() if not holds(field, data)}
+    return changes if changes or write.op == "delete" else Result(Kind.UNCHANGED)

@@ -1,0 +1,106 @@
+"""How fast one worker may call one system. Time and chance are inputs."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from math import inf
+
+from echoless.delivery.calls import Kind, Result
+
+FIRST_LIMIT = 4
+CUT = 0.6
+GROW_AFTER = 25
+"""Past the slow start, one more call at a time takes at least this many answers, so few are ever turned away."""
+RETRY_COST = 10
+"""In first attempts."""
+MAX_CREDIT = 100 * RETRY_COST
+CALM_AFTER = 5
+DOWN_AFTER = 10
+"""Failures in a row."""
+FIRST_GAP, MAX_GAP = 0.25, 5.0
+MAX_RETRY_AFTER = 6 * 3600
+FAILURES = (Kind.UNAVAILABLE, Kind.UNKNOWN)
+
+
+class Ticket(Enum):
+    """On what grounds a call goes out."""
+
+    FIRST = auto()
+    RETRY = auto()
+    PROBE = auto()
+
+
+class Pace:
+    """A concurrency limit that follows the target, a retry budget, and timed probes when either runs out."""
+
+    def __init__(self, concurrency: int, per_minute: float, chance: Callable[[], float]) -> None:
+        self.ceiling, self.rate, self.chance = concurrency, per_minute / 60, chance
+        self.limit: float = min(FIRST_LIMIT, concurrency)
+        self.slow_start_until: float = concurrency
+        self.credit = 0
+        self.paused_until = self.probe_at = self.rate_at = 0.0
+        self.gap = FIRST_GAP
+        self.cut_at = self.answered_at = -inf
+        self.streak = 0
+        self.failing = 0.0
+        """The share of recent calls that failed."""
+        self.down_since: float | None = None
+        self.fault = ""
+
+    def room(self, now: float, running: int) -> int:
+        """How many more calls may start."""
+        if now < self.paused_until:
+            return 0
+        if self.down_since is not None:
+            return int(not running and now >= self.probe_at)
+        free = int(self.limit) - running
+        if self.rate != inf:
+            # A turn of the engine may use what a tenth of a second has earned, and no more.
+            self.rate_at = max(self.rate_at, now - 0.1)
+            free = min(free, int((now - self.rate_at) * self.rate + 1) if now >= self.rate_at else 0)
+        return max(free, 0)
+
+    def may_retry(self, now: float) -> bool:
+        return self.credit >= RETRY_COST or now >= self.probe_at
+
+    def take(self, is_retry: bool, now: float) -> Ticket:
+        """Account for a call that `room`, and for a retry `may_retry`, has allowed."""
+        self.rate_at += 1 / self.rate
+        if self.down_since is not None or (is_retry and self.credit < RETRY_COST):
+            self.probe_at = now + self.gap
+            return Ticket.PROBE
+        self.credit = self.credit - RETRY_COST if is_retry else min(self.credit + 1, MAX_CREDIT)
+        return Ticket.RETRY if is_retry else Ticket.FIRST
+
+    def note(self, ticket: Ticket, started: float, result: Result, now: float, running: int) -> None:
+        failed = result.kind in FAILURES
+        self.failing += (failed - self.failing) / 20
+        if failed:
+            self.slow_down(ticket, started, result, now)
+            return
+        self.streak, self.answered_at = 0, now
+        if self.down_since is not None:
+            self.down_since, self.limit, self.failing = None, 1, 0
+        if ticket is Ticket.PROBE:
+            self.gap, self.probe_at = FIRST_GAP, min(self.probe_at, now + FIRST_GAP)
+        if ticket is not Ticket.FIRST and result.kind is not Kind.BUSY and now - self.cut_at > CALM_AFTER:
+            # A retry that a healthy target answered added to no overload. Lost answers would otherwise pile up.
+            self.credit = min(self.credit + RETRY_COST, MAX_CREDIT)
+        if started > self.cut_at and 2 * running >= int(self.limit):
+            step = 1 if self.limit < self.slow_start_until else 1 / max(self.limit, GROW_AFTER)
+            self.limit = min(self.limit + step, self.ceiling)
+
+    def slow_down(self, ticket: Ticket, started: float, result: Result, now: float) -> None:
+        self.streak, self.fault = self.streak + 1, result.why
+        self.paused_until = max(self.paused_until, now + min(result.retry_after, MAX_RETRY_AFTER))
+        # Calls that were already under way say nothing of the new limit.
+        cuts = (result.overloaded or self.failing > 0.5) and started > self.cut_at
+        goes_down = self.down_since is None and (self.streak >= DOWN_AFTER or (cuts and self.limit < 2))
+        if goes_down:
+            self.down_since = now
+        if cuts or goes_down:
+            self.cut_at, self.limit = now, max(self.limit * CUT, 1)
+            # An outage says nothing of the target's capacity, so after one the slow start finds it again.
+            self.slow_start_until = self.limit if self.down_since is None else self.ceiling
+        if ticket is Ticket.PROBE or goes_down:
+            self.gap = min(2 * self.gap, MAX_GAP)
+            self.probe_at = now + self.gap * (1 + self.chance()) / 2

@@ -1,0 +1,141 @@
+"""One partition's waiting writes: a queue for each record, kept in the partition's state."""
+
+from collections import deque
+from heapq import heappop, heappush
+from itertools import islice
+
+from msgspec.structs import replace
+from xxhash import xxh3_128_hexdigest
+
+from echoless.agents.state import State
+from echoless.codec import decoder, dumps
+from echoless.core.inputs import record_id
+from echoless.core.step import key_of
+from echoless.delivery.attempts import Entry
+from echoless.delivery.calls import Write
+from echoless.topology import End
+
+ROW = b"W"
+MAX_WRITES, MAX_BYTES = 4000, 8 * 1024 * 1024
+"""Intake pauses here, and the rest waits in Kafka."""
+PER_RECORD = 100
+"""A record's writes beyond this many do not count, so that one stuck record cannot pause the others."""
+MAX_MERGED = 100
+
+_decode = decoder(Entry).decode
+
+
+def record_of(write: Write) -> str:
+    return record_id(write.entity, write.our_key, write.account)
+
+
+def row_key(seq: int) -> bytes:
+    return ROW + seq.to_bytes(8)
+
+
+class Queues:
+    """Only a queue's head is held in memory. It is in `fresh`, in `later`, or under way."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.lines: dict[str, deque[tuple[int, int]]] = {}
+        """For each record, its writes' numbers and sizes."""
+        self.fresh: deque[Entry] = deque()
+        self.later: list[tuple[float, int, Entry]] = []
+        self.interrupted: list[Entry] = []
+        """Heads that were under way when the state was last committed."""
+        self.count = self.bytes = self.next_seq = 0
+        self._full = False
+        while rows := state.scan(row_key(self.next_seq), ROW + b"\xff", 1000):
+            for _, row in rows:
+                self._join(_decode(row), len(row))
+
+    def is_full(self) -> bool:
+        share = max(self.count / MAX_WRITES, self.bytes / MAX_BYTES)
+        self._full = share >= (0.5 if self._full else 1)
+        return self._full
+
+    def add(self, entry: Entry) -> None:
+        self._join(entry, self.save(entry))
+
+    def save(self, entry: Entry) -> int:
+        row = dumps(entry)
+        self.state.put(row_key(entry.seq), row)
+        return len(row)
+
+    def _join(self, entry: Entry, size: int) -> None:
+        line = self.lines.setdefault(record_of(entry.write), deque())
+        line.append((entry.seq, size))
+        self.next_seq = entry.seq + 1
+        self.count += len(line) <= PER_RECORD
+        if len(line) == 1:
+            self.bytes += size
+            self.schedule(entry)
+
+    def schedule(self, head: Entry) -> None:
+        if head.started is not None:
+            self.interrupted.append(head)
+        elif head.tries:
+            heappush(self.later, (head.due, head.seq, head))
+        else:
+            self.fresh.append(head)
+
+    def has_due(self, now: float) -> bool:
+        return bool(self.later) and self.later[0][0] <= now
+
+    def take(self, is_retry: bool) -> Entry:
+        return heappop(self.later)[2] if is_retry else self.fresh.popleft()
+
+    def behind(self, head: Entry, count: int) -> list[Entry]:
+        return [self._load(seq) for seq, _ in islice(self.lines[record_of(head.write)], 1, count + 1)]
+
+    def _load(self, seq: int) -> Entry:
+        entry: Entry = _decode(self.state.get(row_key(seq)) or b"")
+        return entry
+
+    def finish(self, head: Entry) -> list[Write]:
+        """Remove the head and what was merged into it, and return those writes."""
+        name, done = record_of(head.write), [head, *self.behind(head, head.span - 1)]
+        line = self.lines[name]
+        self.bytes -= line[0][1]
+        for _ in done:
+            self.count -= len(line) <= PER_RECORD
+            self.state.put(row_key(line.popleft()[0]), None)
+        if line:
+            self.bytes += line[0][1]
+            self.schedule(self._load(line[0][0]))
+        else:
+            del self.lines[name]
+        return [entry.write for entry in done]
+
+    def request(self, head: Entry, end: End) -> Write:
+        """What is sent for this head. The first time, the updates behind it are merged in; then it never changes."""
+        write = head.write
+        followers = self.behind(head, head.span - 1 if head.span else MAX_MERGED)
+        head.span = 1
+        for follower in followers:
+            if (both := merged(end, write, follower.write)) is None:
+                break
+            write, head.span = both, head.span + 1
+        return write
+
+
+def merged(end: End, first: Write, second: Write) -> Write | None:
+    """One update with the effect of two, if there is one."""
+    if first.key != second.key or any(w.op != "upsert" or w.creates or w.recover for w in (first, second)):
+        return None
+    data, expected, more, then = map(end.paths.pick, (first.data, first.expected, second.data, second.expected))
+
+    def same(field: str, one: object, other: object) -> bool:
+        return key_of(end.forms[field], one) == key_of(end.forms[field], other)
+
+    after = expected | data
+    if not all(same(field, raw, after[field]) for field, raw in then.items() if field in after):
+        return None
+    # There and back would make no echo, and the guard would take a person's next edit for the missing one.
+    if any(same(field, raw, expected.get(field)) for field, raw in more.items() if field in data):
+        return None
+    write_id = xxh3_128_hexdigest(f"{first.write_id}\0{second.write_id}".encode())
+    return replace(
+        first, write_id=write_id, data=end.paths.place(data | more), expected=end.paths.place(then | expected)
+    )

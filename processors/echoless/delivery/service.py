@@ -1,0 +1,80 @@
+"""A worker's delivery: a stage for each delivered writes topic, and the targets that outlive its sessions."""
+
+import random
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
+from threading import Event
+
+from echoless.agents.base import Stage
+from echoless.agents.control import Control
+from echoless.agents.state import State
+from echoless.delivery.agent import DeliveryAgent
+from echoless.delivery.calls import Target
+from echoless.delivery.outlet import Outlet
+from echoless.topology import End, Entity, Plan
+
+DRAIN_FOR = 20
+"""Seconds that a shutdown waits for calls under way. Those that are cut off have an unknown outcome."""
+
+
+def open_target(entity: Entity, end: End) -> Target:
+    """Connects only when it is first used."""
+    assert end.settings.deliver is not None
+    if end.settings.deliver.sql is not None:
+        from echoless.delivery.sql import SqlTarget
+
+        return SqlTarget(entity, end, end.settings.deliver)
+    from echoless.delivery.http import HttpTarget
+
+    return HttpTarget(entity, end, end.settings.deliver)
+
+
+def delivered(plan: Plan) -> list[End]:
+    return [end for entity in plan.entities.values() for end in entity.ends.values() if end.delivered]
+
+
+class Delivery:
+    def __init__(self, plan: Plan, opener: Callable[[Entity, End], Target] = open_target) -> None:
+        self.plan, self.opener = plan, opener
+        self.outlets: dict[str, Outlet] = {}
+
+    def open(self) -> None:
+        for system in dict.fromkeys(end.system for end in delivered(self.plan)):
+            ends = [end for end in delivered(self.plan) if end.system == system]
+            targets = {end.entity: self.opener(self.plan.entities[end.entity], end) for end in ends}
+            self.outlets[system] = Outlet(ends, targets, random.random)
+
+    def stages(self, plan: Plan, control: Control) -> list[Stage]:
+        systems = {end.writes: end.system for end in delivered(plan) if end.writes}
+        return [
+            Stage("deliver", (topic,), partial(self.agent, system), changelog=f"{plan.name}.queue.{topic}")
+            for topic, system in systems.items()
+        ]
+
+    def agent(self, system: str, topic: str, partition: int, state: State) -> DeliveryAgent:
+        return DeliveryAgent(self.plan, self.outlets[system], state)
+
+    def run(self, work: Callable[[Event], None], stop: Event) -> None:
+        """Run the worker until `stop`, and then until the calls under way have their receipts."""
+        self.open()
+        drained = Event()
+        with ThreadPoolExecutor(1) as pool:
+            worker = pool.submit(work, drained)
+            while not stop.is_set() and not worker.done():
+                wait([worker], 0.1)
+            for outlet in self.outlets.values():
+                outlet.draining = True
+            deadline = time.monotonic() + DRAIN_FOR
+            while not wait([worker], 0.1).done and time.monotonic() < deadline:
+                if not any(outlet.running for outlet in self.outlets.values()):
+                    break
+            drained.set()
+        self.close()
+        worker.result()
+
+    def close(self) -> None:
+        for outlet in self.outlets.values():
+            for target in outlet.targets.values():
+                target.close()
