@@ -116,6 +116,6 @@ def as_bytes(value: Any) -> bytes | None:
 
 
 def has_nan(value: Any) -> bool:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | tuple | set | frozenset):
         return any(map(has_nan, value.values() if isinstance(value, dict) else value))
     return isinstance(value, float) and not math.isfinite(value)
