@@ -23,6 +23,7 @@ from echoless.errors import EcholessError, Unavailable
 
 ENVIRONMENT = "ECHOLESS_KAFKA_"
 TIMEOUT = 30
+FIRST_CONTACT = 2
 MAX_INTERNAL_BYTES = 64 * 1024 * 1024
 ELECTING = {
     KafkaError.NOT_LEADER_FOR_PARTITION,
@@ -80,11 +81,13 @@ class Cluster:
     def __init__(self, brokers: str, environment: Mapping[str, str] = os.environ) -> None:
         self.brokers = brokers
         self.environment = settings_from(environment)
-        self._last_error = ""
+        self._last_error, self._reached, self._all_down = "", False, False
         self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
 
     def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        if error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._all_down = True
+        else:
             self._last_error = error.str()
 
     def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
@@ -95,13 +98,19 @@ class Cluster:
             raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {error.args[0].str()}") from None
 
     def topics(self, timeout: float = 10) -> dict[str, int]:
-        """Every topic, with its number of partitions."""
-        try:
-            return {name: len(t.partitions) for name, t in self.admin.list_topics(timeout=timeout).topics.items()}
-        except KafkaException:
-            self.admin.poll(0)
-            why = f" ({self._last_error})" if self._last_error else ""
-            raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}") from None
+        """Every topic, with its number of partitions. A first contact that every broker refuses fails early."""
+        for wait in (timeout,) if self._reached else (min(FIRST_CONTACT, timeout), timeout):
+            try:
+                found = self.admin.list_topics(timeout=wait).topics
+            except KafkaException:
+                self.admin.poll(0)
+                if self._all_down:
+                    break
+            else:
+                self._reached = True
+                return {name: len(topic.partitions) for name, topic in found.items()}
+        why = f" ({self._last_error})" if self._last_error else ""
+        raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}")
 
     def consumer(self, group: str = "echoless.reader", member: str = "reader", **tuning: Any) -> Consumer:
         """Reads only what is committed, and commits nothing itself. It joins `group` only if it subscribes."""
