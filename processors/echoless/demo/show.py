@@ -11,7 +11,7 @@ from echoless.demo.story import Result
 
 def show(console: Console, naive: Result, guarded: Result) -> None:
     console.print("\n[bold]A CRM and an ERP share their customers.[/]")
-    console.print("The CRM rounds money. The ERP cuts names short, and keeps Prague time to the minute.")
+    console.print("The CRM rounds money. The ERP cuts names, and keeps Prague time to the minute.")
     console.print("People make the same edits twice: once under a naive sync, once under Echoless.")
     console.print(_figures(naive, guarded))
     if naive.lost:
@@ -19,8 +19,8 @@ def show(console: Console, naive: Result, guarded: Result) -> None:
         console.print(_losses(naive))
     for case in guarded.cases:
         for field, values in case["fields"].items():
-            edits = " and ".join(f"[cyan]{value}[/] in the {system.upper()}" for system, value in values.items())
-            console.print(f"[bold]One conflict.[/] Customer {case['key']}'s {field} became {edits} at once.")
+            edits = " and ".join(f"[cyan]{value}[/] ({system})" for system, value in values.items())
+            console.print(f"[bold]One conflict.[/] One {field} was set to {edits} at once.")
             if not naive.at_rest:
                 console.print(f"  The naive sync swapped the two until it was switched off, after {ROUNDS} rounds.")
             console.print(f"  Echoless kept both, and opened case {case['case_id']} for a person to decide.\n")

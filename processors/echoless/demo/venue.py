@@ -51,7 +51,8 @@ class BuiltInCluster(Cluster):
         [broker] = self._host.list_topics(timeout=TIMEOUT).brokers.values()
         for topic in wanted:
             self._host.list_topics(topic, timeout=TIMEOUT)  # Asking creates it, with four partitions.
-        super().__init__(f"{broker.host}:{broker.port}", environment={})
+        # Its transaction markers have no checksum.
+        super().__init__(f"{broker.host}:{broker.port}", environment={"ECHOLESS_KAFKA_CHECK_CRCS": "false"})
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         return {topic: topic for topic in topics}
