@@ -7,7 +7,7 @@ from tests.scenarios.backends import InMemory, OnKafka
 from tests.scenarios.transcript import Sync, topology
 
 # What each backend with a worker adds to `echoless run`.
-WORKERS = {"kafka": []}
+WORKERS = {"kafka": [], "faust": ["--engine", "faust"]}
 
 
 @pytest.fixture(scope="package")

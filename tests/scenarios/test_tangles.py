@@ -2,6 +2,7 @@
 
 from tests.scenarios.transcript import DELETE, entity
 
+ADDRESS = {"type": "text", "group": "address"}
 ERP_WINS = {"conflict": {"prefer": ["erp", "crm"]}}
 BOTH_DELETE = {"delete_by": ["crm", "erp"]}
 
@@ -105,3 +106,19 @@ def test_the_end_of_a_drift_reaches_a_write_only_system(sync):
     sync.snapshot("crm", name="Ada").gives("unchanged")
     sync.snapshot("erp", name="Ida").gives("held", dead="drift")
     sync.save("erp", name="Ada").gives("unchanged", warehouse={"name": "Ada"})
+
+
+@entity(name="text", town="text")
+def test_an_empty_field_in_the_echo_of_a_create_is_not_the_echo_of_a_later_clearing(sync):
+    sync.save("crm", name="Ada", town=None).gives("passed", erp={"name": "Ada"})
+    sync.save("crm", town="York").gives("passed", erp={"town": "York"})
+    sync.save("crm", town=None).gives("passed", erp={"town": None})
+    for town in (None, "York", None):
+        sync.save("erp", name="Ada", town=town).gives("echo")
+
+
+@entity({"conflict": "keep_first"}, street=ADDRESS, town=ADDRESS)
+def test_a_losing_group_is_put_back_only_where_it_is_known_to_differ(sync):
+    sync.snapshot("crm", street="Quay 9", town="York").gives("unchanged")
+    sync.save("crm", town="Hull").gives("passed", erp={"town": "Hull"})
+    sync.save("erp", town="Leeds").gives("rejected", dead="conflict")

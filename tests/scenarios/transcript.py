@@ -41,7 +41,9 @@ def entity(options=None, /, **fields):
 def topology(name, tests):
     used = sorted({system for test in tests for system in test.among})
     systems = {system: {kind: f"{name}-{system}.{kind}" for kind in SYSTEMS[system]} for system in used}
-    return {"name": name, "systems": systems, "entities": {test.__name__: test.entity for test in tests}}
+    entities = {test.__name__: test.entity for test in tests}
+    # Scenarios share a worker, and their bad input would add up to an alert in the middle of another.
+    return {"name": name, "systems": systems, "entities": entities, "limits": {"invalid_share_alert": "off"}}
 
 
 class Step:

@@ -138,7 +138,8 @@ class Checker:
             if self._keep(edit.system, edit.field, first) == edit.new:
                 return "passed on"  # the other side had it all along
         twins = [e for e in self.world.edits if e.looks_like_echo and (e.system, e.key) == (edit.system, edit.key)]
-        if edit in twins:
+        restores = any(e.key == edit.key and e.saw.get(edit.field) == edit.new for e in round.edits if e.new is False)
+        if edit in twins or (restores and any(twin.field == EXISTS and twin.made == edit.made for twin in twins)):
             return "excused: the same value was on its way there, so the edit is that write's echo"
         earlier = {twin.field for twin in twins if twin.made < edit.made and twin in round.edits}
         if edit.overwritten_by and (earlier if edit.field == EXISTS else earlier & {edit.field, EXISTS}):
@@ -224,7 +225,8 @@ class Checker:
 
     def _awaits_reconcile(self, key, system):
         """A first snapshot writes nothing, so a system that lacked the record goes on lacking it."""
-        return self.world.starts[key] == "one side" and not system.row(key).version
+        row = system.row(key)
+        return self.world.starts[key] == "one side" and system.habits.reports and not (row.values or row.announced)
 
     def _keep(self, system, name, value):
         return value if name == EXISTS else self.world.systems[system].columns[name].keep(value)

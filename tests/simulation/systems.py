@@ -37,6 +37,7 @@ class Row:
     marker: str | None = None
     dirty: bool = False
     written_to: bool = False
+    announced: bool = False
 
 
 @dataclass(slots=True)
@@ -158,6 +159,7 @@ class System:
         if not habits.reports or not (before or row.values):
             return
         self._events += 1
+        row.announced = True
         event = {"event_id": f"{self.name}{self._events}", "entity": "item", "key": key}
         changed = {name: value for name, value in row.values.items() if not before or value != before[name]}
         shown = row.values if habits.whole_rows else changed

@@ -7,7 +7,7 @@ from echoless.core.record import Side, Stamp
 from echoless.core.step import Step
 from tests.simulation.run import judge
 
-PATIENCE = 3000
+PATIENCE = 1000
 
 
 def nothing(*_):

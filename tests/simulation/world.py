@@ -49,9 +49,9 @@ class World:
         self._first_start()
         if self._random.random() < 0.75:
             yield self._calm()
-        for _ in range(self._random.randint(1, 3)):
+        for more in reversed(range(self._random.randint(1, 3))):
             self._storm()
-            yield self._calm()
+            yield self._calm(briefly=more and self._random.random() < 0.7)
 
     def open_cases(self):
         return [case for case in self.cases.values() if case and case["open"]]
@@ -105,8 +105,11 @@ class World:
     def _values(self, names):
         return {name: self._random.choice(VALUES[self.setting.rules[name].kind]) for name in names}
 
-    def _calm(self):
+    def _calm(self, briefly=False):
         self._drain()
+        if briefly and self._all_echoed():  # then the next edit has no competitor, however soon it comes
+            finished, self.round = self.round, Round()
+            return finished
         self._wait(CONFIRM_WITHIN + 120)
         self._drain()
         self._wait(CONFIRM_WITHIN + 120)
@@ -118,6 +121,10 @@ class World:
         finished, self.round = self.round, Round()
         finished.writes_at_rest = len(finished.writes) - sent
         return finished
+
+    def _all_echoed(self):
+        awaited = (values for ((name, _), _), values in self._unseen.items() if self.systems[name].habits.reports)
+        return not (self.round.outage or self.round.refused or any(awaited))
 
     def _drain(self):
         self.round.restless |= all(self._step() for _ in range(STEPS_TO_REST))

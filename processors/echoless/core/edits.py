@@ -102,7 +102,7 @@ def contest(
         values[field] = theirs | ({system: mine[field]} if field in mine else {})
     record_conflict(step, f"{system} and {' and '.join(sorted(against))} edited the same thing at once", values, ruling)
     if ruling == "lost":
-        step.owe(system, group)
+        step.owe(system, mine)
     elif ruling == "won":
         for field, value in mine.items():
             kept = key_of(end.forms[field], side.report[field]) == key_in(

@@ -18,6 +18,8 @@ def observe_presence(step: Step, end: End, side: Side, change: Change) -> None:
         # A first snapshot may show a record that was there before our writes.
         if EXISTS in upsert.data and not (first and change.op == "snapshot"):
             confirm(step, side, upsert, change)
+            # What the create left out was empty, so reporting that is no echo of a later write that empties it.
+            side.report.update({f: None for f in end.forms if f not in upsert.data and side.awaits(f)})
             for field in [EXISTS, *(f for f, raw in upsert.data.items() if raw is None and f not in change.data)]:
                 side.retire(field, upsert)
     elif agreed:
