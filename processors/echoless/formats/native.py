@@ -18,7 +18,7 @@ adapter = cache(TypeAdapter)
 
 def changes(ends: Sequence[End]) -> Decoder:
     by_entity = {end.entity: end for end in ends}
-    shape = adapter(ChangeMessage)
+    shape: TypeAdapter[ChangeMessage] = adapter(ChangeMessage)
 
     def decode(message: Message) -> list[Change]:
         document, original = parse(message.value)
@@ -65,7 +65,7 @@ def changes(ends: Sequence[End]) -> Decoder:
 
 
 def receipts(plan: Plan) -> Decoder:
-    shape = adapter(ReceiptMessage)
+    shape: TypeAdapter[ReceiptMessage] = adapter(ReceiptMessage)
 
     def decode(message: Message) -> list[Receipt]:
         document, original = parse(message.value)
