@@ -1,5 +1,6 @@
 """Exports as people save them give the same rows as a clean one, or a message that names the cause."""
 
+from dataclasses import replace
 from decimal import Decimal
 from io import BytesIO
 
@@ -58,6 +59,8 @@ def test_cells_take_their_fields_types():
         ("id;credit\n1;1.234", {"decimal_mark": "comma"}, 1234),
         ("id;credit\n0;2,5\n1;1.234", {}, 1234),
         ("id,credit\n1,1.234", {}, Decimal("1.234")),
+        ("id;credit\n1;1.020,25-", {}, Decimal("-1020.25")),
+        ("id,credit\n1,(20.25)", {}, Decimal("-20.25")),
         ("id;credit\n1;\u22120,125", {}, Decimal("-0.125")),
         ("id,credit\n1,12345678901234567890.12", {}, Decimal("12345678901234567890.12")),
         ("id,born_on\n1,03/04/2027", {"date_order": "dmy"}, "2027-04-03"),
@@ -97,3 +100,9 @@ def test_what_settles_a_cell_with_two_meanings(text, spelling, value):
 def test_what_cannot_be_read_is_named(text, message):
     with pytest.raises(UsageError, match=message):
         read(text)
+
+
+def test_a_key_of_several_parts_is_joined_as_its_events_are():
+    end = replace(ENTITY.ends["erp"], key=("plant", "row.number"))
+    [row] = Export(ENTITY, end, "erp.csv", BytesIO(b"Number,Plant,Name\n7,a|b,Ada\n"), Spelling())
+    assert row.key == "a%7Cb|7"

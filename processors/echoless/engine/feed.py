@@ -24,19 +24,22 @@ _decode = decoder(Line).decode
 
 def feed_lines(guard: Guard, lines: Iterable[bytes]) -> Iterator[Published | EcholessError]:
     """All that follows from each line. A line that cannot be read gives an error, and the rest go on."""
-    for number, text in enumerate(lines, 1):
+    for number, text in enumerate((line for chunk in lines for line in chunk.splitlines()), 1):
         if b"\0" in text[:4]:
             raise UsageError("the file is not UTF-8 (it may be UTF-16); save it as UTF-8")
         if text := text.removeprefix(BOM).strip():
             try:
-                yield from feed_line(guard, _decode(text))
+                yield from feed_line(guard, text)
             except (*UNREADABLE, BadEvent, UsageError) as error:
                 yield EcholessError(f"{number}: {error}")
 
 
-def feed_line(guard: Guard, line: Line) -> list[Published]:
+def feed_line(guard: Guard, text: bytes) -> list[Published]:
+    if text[:1] + text[-1:] != b"{}":
+        raise UsageError("expected JSON Lines: one whole object on each line, with no [ ], comma or comment around it")
+    line: Line = _decode(text)
     at, value = time_of(line.at), bytes(line.value)
-    if line.topic is None and not value and at is not None:
+    if line.topic is None and at is not None and loads(text).keys() == {"at"}:
         return guard.advance(at)
     if line.topic is None or not value:
         raise UsageError('a line needs "topic" and "value", or only "at"')

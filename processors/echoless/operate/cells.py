@@ -19,6 +19,8 @@ NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+LEDGER_MINUS = re.compile(r"^(?:\((\d[^()]*)\)|(\d[^-]*)-)$")
+"""(20.25) and 20.25-."""
 DAY_AND_MONTH = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(.*)", re.ASCII)
 FORMULA = re.compile(r'="([^"]*)"')
 """How exports keep a spreadsheet from dropping leading zeros."""
@@ -74,7 +76,7 @@ class Cells:
         return cell
 
     def number(self, cell: str) -> int | Decimal:
-        cell = cell.replace("\u2212", "-")
+        cell = LEDGER_MINUS.sub(r"-\1\2", cell.replace("\u2212", "-"))
         readings = {
             mark: re.sub(f"[^-+eE0-9{mark}]", "", cell).replace(mark, ".")
             for mark, pattern in NUMBERS.items()

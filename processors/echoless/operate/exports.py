@@ -11,7 +11,7 @@ from typing import IO, Any
 from echoless.codec import UNREADABLE, loads
 from echoless.core.inputs import Values
 from echoless.errors import UsageError
-from echoless.formats.base import BadEvent, identifier
+from echoless.formats.base import BadEvent, identifier, join_key
 from echoless.messages import MAX_CHANGE_BYTES
 from echoless.operate.cells import Cells, Spelling
 from echoless.topology import BadValue, End, Entity
@@ -44,13 +44,14 @@ class Export:
         self.file = TextIOWrapper(file, encoding="utf-8-sig", newline="")
         self.fields: set[str] = set()
         """The fields that the rows read so far had a column for."""
-        self.keys = end.key or ("key", "id")
+        whole = ("key", "id") if len(end.key) < 2 else ()
+        parts = [tuple(dict.fromkeys((place, place.rpartition(".")[2], *whole))) for place in end.key] or [whole]
+        self.keys = {f"{KEY}{number}": names for number, names in enumerate(parts)}
+        """The columns in which each part of the key may stand."""
         self.wanted: dict[str, tuple[str, ...]] = {field: (form.path, field) for field, form in end.forms.items()}
-        self.wanted |= {KEY: self.keys} | ({} if "account" in end.forms else {ACCOUNT: ("account",)})
+        self.wanted |= self.keys | ({} if "account" in end.forms else {ACCOUNT: ("account",)})
 
     def __iter__(self) -> Iterator[Row]:
-        if len(self.end.key) > 1:
-            raise UsageError(f"{self.name}: exports cannot be read for a system whose key has several parts")
         lines = self.lines()
         head = list(islice(lines, TITLE_LINES))
         is_json = JSON_START.match(next((line for line in head if line.strip()), ""))
@@ -75,7 +76,7 @@ class Export:
             places.setdefault(folded(name), []).append(place)
         paths, found = {folded(form.path) for form in self.end.forms.values()}, {}
         for field, (first, *others) in self.wanted.items():
-            for name in [first, *(other for other in others if field == KEY or folded(other) not in paths)]:
+            for name in [first, *(other for other in others if field in self.keys or folded(other) not in paths)]:
                 near = places.get(folded(name), [])
                 if matches := [place for place in near if names[place] == name] or near:
                     if len(matches) > 1:
@@ -89,10 +90,12 @@ class Export:
         for number, line in enumerate(head, 1):
             for delimiter in DELIMITERS:
                 names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if KEY in (found := self.columns(names, number)) and found.keys() & self.end.forms.keys():
+                found = self.columns(names, number).keys()
+                if found >= self.keys.keys() and found & self.end.forms.keys():
                     return number, delimiter, names
+        keys = " and ".join(" or ".join(names) for names in self.keys.values())
         raise UsageError(
-            f"{self.name}: no header in the first {TITLE_LINES} lines; it needs a column {' or '.join(self.keys)}, and"
+            f"{self.name}: no header in the first {TITLE_LINES} lines; it needs a column {keys}, and"
             f" one or more of {', '.join(form.path for form in self.end.forms.values())}, divided by , ; | or tabs"
         )
 
@@ -109,8 +112,8 @@ class Export:
                     if len(row) < width or any(cell.strip() for cell in row[len(names) :]):
                         fix = f"quote cells that hold {delimiter!r}, and remove notes below the rows"
                         raise self.fault(line, f"the row has {len(row)} cells, and the header {len(names)}; {fix}")
-                    if row[columns[KEY]].strip(" :").casefold() in TOTALS:
-                        raise self.fault(line, "this looks like a row of totals; remove it", labels[KEY])
+                    if any(row[columns[part]].strip(" :").casefold() in TOTALS for part in self.keys):
+                        raise self.fault(line, "this looks like a row of totals; remove it")
                     yield self.row(line, {field: row[place] for field, place in columns.items()}, labels, cells)
                 line = above + reader.line_num + 1
         except csv.Error as error:
@@ -130,7 +133,7 @@ class Export:
             if not isinstance(document, dict):
                 raise self.fault(line, "expected JSON Lines: one whole object on each line, with no [ ] around them")
             if "key" in document and isinstance(document.get("data"), dict) and "data" not in self.end.forms:
-                named = {self.keys[0]: document["key"], "account": document.get("account")}
+                named = {"key": document["key"], "account": document.get("account")}
                 document = document["data"] | {name: value for name, value in named.items() if value is not None}
             if (columns := shapes.get(names := tuple(document))) is None:
                 shapes = {names: (columns := self.columns(names, line))}
@@ -144,12 +147,13 @@ class Export:
             raise UsageError(f"{self.name}: no row has any of {', '.join(f.path for f in self.end.forms.values())}")
 
     def row(self, line: int, found: dict[str, Any], labels: dict[str, str], cells: Cells) -> Row:
-        field, data = KEY, {}
+        field, parts, data = KEY, [], {}
         try:
-            key = found.pop(KEY, None)
-            key = identifier(cells.text(key) if isinstance(key, str) else key, "the record's key")
-            if cells.delimiter is not None and re.fullmatch(r"\d+[.,]0+", key):
-                raise BadValue("a spreadsheet has given this key decimals; export the column as text")
+            for field in self.keys:
+                part = found.pop(field, None)
+                parts.append(identifier(cells.text(part) if isinstance(part, str) else part, "the record's key"))
+                if cells.delimiter is not None and re.fullmatch(r"\d+[.,]0+", parts[-1]):
+                    raise BadValue("a spreadsheet has given this key decimals; export the column as text")
             field, account = ACCOUNT, found.pop(ACCOUNT, None)
             account = None if account in (None, "") else identifier(account, "the account").strip()
             for field, cell in found.items():
@@ -157,4 +161,4 @@ class Export:
         except (BadValue, BadEvent) as error:
             raise self.fault(line, error, labels[field]) from None
         self.fields.update(data)
-        return Row(line, key, account, data)
+        return Row(line, join_key(parts), account, data)
