@@ -61,15 +61,17 @@ def is_allowed(step: Step, end: End, field: str, base: Any, value: Any) -> bool:
     return False
 
 
-def rivals(step: Step, end: End, side: Side, fields: tuple[str, ...], bases: Values) -> set[str]:
+def rivals(step: Step, end: End, side: Side, fields: tuple[str, ...], bases: Values, change: Change) -> set[str]:
     """The authors of agreed values among `fields` that this system had not seen when it acted."""
     record, authors = step.record, set()
+    # A write that needs no echo leaves no stamp, so nothing shows that a replayed event came after it.
+    undated = bool(change.replay) and end.confirm != "echo"
     for field in fields:
         author = record.author.get(field, end.system)
         if author != end.system and field in end.forms:
             form, base = end.forms[field], bases.get(field, side.report.get(field, MISSING))
             unseen = key_of(form, None if base is MISSING else base) != key_in(form, record.agreed[field])
-            if unseen or (side.pending and side.awaits(field)) or (base is MISSING and field in side.owed):
+            if unseen or undated or (side.pending and side.awaits(field)) or (base is MISSING and field in side.owed):
                 authors.add(author)
     return authors
 
@@ -91,7 +93,7 @@ def contest(
     step: Step, end: End, side: Side, change: Change, group: tuple[str, ...], policy: Policy, bases: Values
 ) -> Ruling | None:
     """Settle a group that competes, as one. None if it does not compete."""
-    against = rivals(step, end, side, group, bases)
+    against = rivals(step, end, side, group, bases, change)
     if not against:
         return None
     system, ruling = end.system, rule(policy, end.system, against, side, change)

@@ -117,7 +117,7 @@ def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool
 def judge_delete(step: Step, end: End, side: Side, change: Change) -> None:
     record, system = step.record, end.system
     before = {field: raw for field, raw in (change.before or {}).items() if field not in side.report}
-    crossed = {field: edits.rivals(step, end, side, (field,), before) for field in end.forms}
+    crossed = {field: edits.rivals(step, end, side, (field,), before, change) for field in end.forms}
     against = {rival for rivals in crossed.values() for rival in rivals}
     if side.awaits(EXISTS) and record.author[EXISTS] != system:
         against.add(record.author[EXISTS])
