@@ -25,7 +25,9 @@ class Tail:
 
     def __init__(self, cluster: Cluster, starts: dict[Place, int]) -> None:
         self.ends = cluster.ends(starts)
-        self.behind = {place for place, start in starts.items() if max(start, 0) < self.ends[place]}
+        # Left to find a beginning itself, the client idles for half a second first.
+        starts = starts | cluster.starts(place for place, start in starts.items() if start == OFFSET_BEGINNING)
+        self.behind = {place for place, start in starts.items() if start < self.ends[place]}
         self._consumer = cluster.consumer()
         self._consumer.assign([TopicPartition(*place, start) for place, start in starts.items()])
         self._progress_at = time.monotonic()
