@@ -41,7 +41,11 @@ def filter_of(context: typer.Context) -> "Filter":
         raise UsageError("there are no case IDs on stdin")
     wanted = Filter(
         ids or (),
-        *(given[name] for name in ("kind", "entity", "system", "key", "assignee")),
+        reason=given["kind"],
+        entity=given["entity"],
+        system=given["system"],
+        key=given["key"],
+        assignee=given["assignee"],
         older_than=spelling.duration(given["older_than"]),
         newer_than=spelling.duration(given["newer_than"]),
         overdue=given["overdue"],

@@ -19,6 +19,7 @@ from echoless.agents.base import Output
 from echoless.agents.ingest import Ingest
 from echoless.core.inputs import Change, Input, Invalid, Receipt, Resolve
 from echoless.core.observe import Unfit, differing
+from echoless.engine import layout
 from echoless.errors import EcholessError, UsageError
 from echoless.formats.base import Message
 from echoless.messages import CaseMessage
@@ -73,6 +74,7 @@ class Replay:
             raise UsageError("the end of a period needs a start before it")
         if not (selection.stop or selection.offsets or selection.dead_letters or selection.since is not None):
             raise UsageError("say what to replay: a stop, a time, offsets or dead letters")
+        layout.check(sync.cluster, sync.plan)  # The workers would take in events that mean something else to them.
         self.sync, self.plan, self.selection, self.progress = sync, sync.plan, selection, progress
         sources = sync.places(*self.plan.sources, self.plan.topics.receipts)
         read = lag.catch_up(sync, progress) if sync.workers() else sync.committed(sources)

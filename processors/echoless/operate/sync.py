@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from math import inf
 from pathlib import Path
@@ -18,7 +19,7 @@ from echoless.agents.base import Output
 from echoless.agents.control import Control
 from echoless.agents.state import State
 from echoless.codec import loads
-from echoless.core.inputs import Command, Input
+from echoless.core.inputs import Assign, Erase, Input, Note, Release, Repair, Resolve
 from echoless.engine.cluster import TIMEOUT, Cluster, Place
 from echoless.engine.commit import publish
 from echoless.engine.rocks import RocksStore
@@ -72,7 +73,7 @@ class Sync:
     """Nothing here joins the workers' group. Raises UsageError unless this topology has run on this cluster."""
 
     def __init__(self, plan: Plan, brokers: str) -> None:
-        self.plan, self.cluster, self.group = plan, Cluster(brokers), f"{plan.name}.guard"
+        self.plan, self.cluster = plan, Cluster(brokers)
         topics, found = plan.topics, self.cluster.topics()
         if missing := [t for t in (topics.inbox, topics.changelog, topics.decisions, topics.cases) if t not in found]:
             raise UsageError(f"{plan.name} has not run at {brokers}: there is no topic {missing[0]}")
@@ -80,6 +81,12 @@ class Sync:
             raise UsageError(
                 f"{plan.name} runs with {found[topics.inbox]} partitions, and this topology has {plan.partitions}"
             )
+
+    @cached_property
+    def group(self) -> str:
+        """The guard's consumer group: on Faust, the app's."""
+        layout = self.control().layout
+        return (layout and layout.group) or f"{self.plan.name}.guard"
 
     def places(self, *topics: str) -> list[Place]:
         """Every partition of those topics that exist."""
@@ -131,7 +138,7 @@ class Sync:
             finally:
                 store.close()
 
-    def address(self, command: Command) -> Addressed:
+    def address(self, command: Resolve | Assign | Release | Repair | Erase | Note) -> Addressed:
         """For a command about a record. One about a case goes to the case's own `partition`."""
         return self.partition_of(command.record), command
 
