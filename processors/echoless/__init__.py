@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from echoless.engine.faust_host.mount import mount as mount
     from echoless.engine.memory import Guard
 
-__all__ = ["Guard"]
+__all__ = ["Guard"]  # `mount` is public too, but needs the faust extra.
 
 
 def __getattr__(name: str) -> Any:
@@ -14,4 +15,8 @@ def __getattr__(name: str) -> Any:
         from echoless.engine.memory import Guard
 
         return Guard
+    if name == "mount":
+        from echoless.engine.faust_host.mount import mount
+
+        return mount
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

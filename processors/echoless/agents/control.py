@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from echoless.agents.base import Output
 from echoless.agents.inbox import require_format
-from echoless.codec import decoder, dumps
+from echoless.codec import decoder, dumps, loads
 from echoless.core.record import Stop
 
 STOP = b"stop/"
@@ -17,6 +17,9 @@ class Layout(Struct):
 
     format: int
     partitions: int
+    group: str | None = None
+    """The guard's consumer group."""
+    meaning: dict[str, str] = {}
 
 
 class Incident(Struct):
@@ -50,8 +53,8 @@ class Control:
             return
         name = key.partition(b"/")[2].decode()
         if key == LAYOUT and value is not None:
+            require_format(loads(value)["format"], "the control topic")  # First: a newer one may have another shape.
             self.layout = _layout(value)
-            require_format(self.layout.format, "the control topic")
         elif key.startswith(STOP):
             stops = self.record_stops if "/" in name else self.flow_stops
             if value is None:

@@ -17,6 +17,11 @@ class Role(StrEnum):
     deliver = "deliver"
 
 
+class Engine(StrEnum):
+    native = "native"
+    faust = "faust"
+
+
 def run(
     topology: Topology,
     brokers: Brokers = LOCAL,
@@ -26,9 +31,16 @@ def run(
     role: Annotated[
         Role, typer.Option(envvar="ECHOLESS_ROLE", help="Only decide what to write, or only deliver the writes.")
     ] = Role.all,
+    engine: Annotated[
+        Engine, typer.Option(envvar="ECHOLESS_ENGINE", help="Whose consumer holds the guard's partitions.")
+    ] = Engine.native,
 ) -> None:
     """Run a worker. Start several, and they share the partitions."""
-    from echoless.engine.launch import launch
     from echoless.topology import load
+
+    if engine is Engine.faust and role is not Role.deliver:
+        from echoless.engine.faust_host.run import launch
+    else:
+        from echoless.engine.launch import launch
 
     launch(load(topology), brokers, state_dir, role)

@@ -25,19 +25,26 @@ Job = Callable[[Event], None]
 
 
 def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
+    configure_logs()
+    run_all(prepare(plan, Cluster(brokers), state_dir, role, f"{plan.name}.guard")[1])
+
+
+def prepare(plan: Plan, cluster: Cluster, state_dir: Path, role: str, group: str) -> tuple[Worker, list[Job]]:
+    """Make the cluster ready, and give the guard's worker and this role's jobs. `group` is the guard's."""
     if role == "deliver" and not delivered(plan):
         raise UsageError("there is nothing to deliver: no system has a `deliver` block")
-    configure_logs()
-    cluster = Cluster(brokers)
+    joined = None if role == "deliver" else group
+    known = layout.check(cluster, plan, joined)
     delivery, control = Delivery(plan), Control(plan.topics.control)
     topics.ensure(cluster, plan, guard_stages(plan, control) + delivery.stages(plan, control))
-    layout.pin(cluster, plan)
+    layout.pin(cluster, plan, joined, known)
+    guard = Worker(plan, cluster, state_dir, "guard", guard_stages)
     jobs: list[Job] = []
     if role != "deliver":
-        jobs += [Worker(plan, cluster, state_dir, "guard", guard_stages).run, *notify.jobs(plan, cluster)]
+        jobs += [guard.run, *notify.jobs(plan, cluster)]
     if role != "guard" and delivered(plan):
         jobs.append(partial(delivery.run, Worker(plan, cluster, state_dir, "deliver", delivery.stages).run))
-    run_all(jobs)
+    return guard, jobs
 
 
 def run_all(jobs: list[Job]) -> None:
@@ -46,6 +53,10 @@ def run_all(jobs: list[Job]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     quiet_collector()
+    run_until(stop, jobs)
+
+
+def run_until(stop: Event, jobs: list[Job]) -> None:
     with ThreadPoolExecutor(len(jobs)) as pool:
         running = [pool.submit(job, stop) for job in jobs]
         # The signal may reach another thread, and then its handler runs only once this one wakes.

@@ -85,6 +85,12 @@ class RocksStore:
         except Exception as error:
             raise self._fault(error) from None
 
+    def peek(self, key: bytes) -> bytes | None:
+        """For other threads, which may find it closed and must not take that for a fault."""
+        with suppress(Exception):
+            return self._db.get(key)
+        return None
+
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         rows = self._db.iter(ReadOptions())
         rows.seek(start)

@@ -38,6 +38,8 @@ class Form:
     is_empty: Callable[[Any], bool] = is_blank
     coded: bool = False
     """Its values are the codes of a `values` table, whatever the field's type."""
+    meaning: tuple[tuple[str, str], ...] = ()
+    """The settings under which a stored raw value stands for what it does."""
 
 
 def split_path(path: str) -> tuple[str, ...]:
@@ -112,7 +114,14 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
         stored=stored,
         is_empty=is_empty,
         coded=bool(stored.values),
+        meaning=_meaning(field, stored, read),
     )
+
+
+def _meaning(field: FieldSettings, stored: Stored, read: Convert) -> tuple[tuple[str, str], ...]:
+    settings = {"values": "a table" if stored.values else "absent", "timezone": stored.timezone, "region": field.region}
+    settings |= {f"values[{values.code(code)}]": str(read(code)) for code in (*stored.values.values(), *stored.back)}
+    return tuple((name, value) for name, value in settings.items() if value is not None)
 
 
 def _same(value: Any) -> Any:

@@ -1,0 +1,154 @@
+"""A Faust app's place in its group, as the consumer that a worker's session expects."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from echoless.engine.cluster import Cluster, Place
+from echoless.errors import EcholessError
+
+Fetched = dict[Place, tuple[list[Any], int]]
+"""For each partition that has moved on: aiokafka's records, and the offset that follows them."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lease:
+    """The partitions that one generation of the group gave the app."""
+
+    generation: int
+    member_id: str
+    places: list[Place]
+
+
+class Fetcher(Protocol):
+    lease: Lease | None
+
+    def fetch(self, lease: Lease, offsets: dict[Place, int], timeout: float) -> Fetched:
+        """What follows these offsets, or nothing if the lease has ended."""
+
+
+def membership(group: str, generation: int, member_id: str) -> bytes:
+    """A place in a group as librdkafka spells it. Sent with a transaction's offsets, it lets Kafka fence the sender."""
+    return b"CGMDv2:%b%b\0%b\0\1" % (
+        generation.to_bytes(4, sys.byteorder, signed=True),
+        group.encode(),
+        member_id.encode(),
+    )
+
+
+class Delivered:
+    """An aiokafka record, with the methods of librdkafka's."""
+
+    __slots__ = ("record",)
+
+    def __init__(self, record: Any) -> None:
+        self.record = record
+
+    def topic(self) -> Any:
+        return self.record.topic
+
+    def partition(self) -> Any:
+        return self.record.partition
+
+    def offset(self) -> Any:
+        return self.record.offset
+
+    def key(self) -> Any:
+        return self.record.key
+
+    def value(self) -> Any:
+        return self.record.value
+
+    def headers(self) -> Any:
+        return list(self.record.headers) or None
+
+    def timestamp(self) -> tuple[int, int]:
+        return self.record.timestamp_type, self.record.timestamp or 0
+
+    def error(self) -> KafkaError | None:
+        return None
+
+
+class Notice(Delivered):
+    """News of a partition, which librdkafka gives among its messages."""
+
+    __slots__ = ("code",)
+
+    def __init__(self, place: Place, offset: int, code: int) -> None:
+        self.record, self.code = TopicPartition(*place, offset), code
+
+    def error(self) -> KafkaError:
+        return KafkaError(self.code)
+
+
+class Member:
+    """Each fetch names its offsets, so nothing that Faust drops or seeks in a rebalance can skip a message."""
+
+    def __init__(self, cluster: Cluster, group: str, fetcher: Fetcher, outsider: Consumer) -> None:
+        if outsider.consumer_group_metadata() != membership(group, -1, ""):
+            raise EcholessError("this version of confluent-kafka cannot commit for a Faust app; use the native engine")
+        self.cluster, self.group, self.fetcher = cluster, group, fetcher
+        self.committed, self.close = outsider.committed, outsider.close
+        self.lease: Lease | None = None
+        self.offsets: dict[Place, int] = {}
+
+    def subscribe(
+        self, topics: list[str], on_assign: Callable[..., None], on_revoke: Callable[..., None], *_: Any
+    ) -> None:
+        self.topics, self.on_assign, self.on_revoke = topics, on_assign, on_revoke
+
+    def memberid(self) -> str:
+        assert self.lease is not None
+        return self.lease.member_id
+
+    def consumer_group_metadata(self) -> bytes:
+        assert self.lease is not None
+        return membership(self.group, self.lease.generation, self.lease.member_id)
+
+    def assign(self, partitions: list[TopicPartition]) -> None:
+        self.offsets = {(at.topic, at.partition): at.offset for at in partitions}
+        self.offsets |= self.cluster.starts(place for place, offset in self.offsets.items() if offset < 0)
+
+    def consume(self, count: int, timeout: float) -> list[Delivered]:
+        """One fetch, whatever the count."""
+        if (lease := self.fetcher.lease) is not self.lease:
+            self.lease, self.offsets = lease, {}
+            self.on_revoke()
+            if lease is not None:
+                self.on_assign(self, [TopicPartition(*place) for place in lease.places if place[0] in self.topics])
+            return []
+        if lease is None or not self.offsets:
+            time.sleep(timeout)
+            return []
+        fetched = self.fetcher.fetch(lease, dict(self.offsets), timeout)
+        if refused := self.refused(fetched):
+            return [Notice(place, self.offsets.pop(place), KafkaError._AUTO_OFFSET_RESET) for place in refused]
+        messages: list[Delivered] = []
+        for place, (records, end) in fetched.items():
+            messages += map(Delivered, records)
+            messages.append(Notice(place, end, KafkaError._PARTITION_EOF))
+            self.offsets[place] = end
+        return messages
+
+    def refused(self, fetched: Fetched) -> list[Place]:
+        """Faust answers an offset that is out of range by going to the start, which must not pass for a mere gap."""
+        firsts = {place: records[0].offset if records else end for place, (records, end) in fetched.items()}
+        starts = self.cluster.starts(place for place, first in firsts.items() if first > self.offsets[place])
+        return [place for place, first in firsts.items() if not starts.get(place, 0) <= self.offsets[place] <= first]
+
+
+class HostedCluster(Cluster):
+    """Gives the guard's worker the app's place in the app's group. Every other client is as usual."""
+
+    def __init__(self, brokers: str, instead_of: str, group: str, fetcher: Fetcher) -> None:
+        super().__init__(brokers)
+        self.instead_of, self.group, self.fetcher = instead_of, group, fetcher
+
+    def consumer(self, group: str = "echoless.reader", member: str = "reader", **tuning: Any) -> Any:
+        if group != self.instead_of:
+            return super().consumer(group, member, **tuning)
+        return Member(self, self.group, self.fetcher, super().consumer(self.group, member))

@@ -1,0 +1,91 @@
+"""Mount a topology on a Faust app."""
+
+import asyncio
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import faust
+from faust.transport.drivers import aiokafka as driver
+
+from echoless.agents.control import Control
+from echoless.agents.pipeline import guard_stages
+from echoless.engine import launch
+from echoless.engine.faust_host.consumer import SharedConsumer
+from echoless.engine.faust_host.member import HostedCluster
+from echoless.engine.faust_host.table import StateTable
+from echoless.engine.rocks import RocksStore
+from echoless.engine.worker import Worker
+from echoless.errors import UsageError
+from echoless.topology import Plan, load
+
+
+def mount(
+    app: faust.App,
+    topology: str | PathLike[str] | dict[str, Any] | Plan,
+    state_dir: Path | None = None,
+    *,
+    deliver: bool = True,
+) -> None:
+    """Run a topology in `app`, beside its own agents, from when it starts until it stops.
+
+    Call it once the app is configured. State is kept under the app's `tabledir` unless `state_dir` is given. A fault
+    that only a person can mend crashes the app. `deliver=False` leaves built-in delivery to other workers.
+    """
+    transport: Any = app.transport
+    if not isinstance(transport, driver.Transport):
+        raise UsageError("Echoless needs Faust's aiokafka driver (a kafka:// broker): the others drop headers")
+    if app.conf.consumer_auto_offset_reset != "earliest":
+        raise UsageError("Echoless needs consumer_auto_offset_reset='earliest', or events could be skipped")
+    if app._consumer is not None:
+        raise UsageError("mount the topology before the app's consumer is first used")
+    plan = topology if isinstance(topology, Plan) else load(topology)
+    guests = getattr(transport.Consumer, "keywords", {}).get("guests", [])
+    guest = Guest(app, plan, Path(state_dir or app.conf.tabledir), "all" if deliver else "guard")
+    transport.__dict__["Consumer"] = partial(SharedConsumer, guests=[*guests, guest.start])
+
+
+class Guest:
+    def __init__(self, app: faust.App, plan: Plan, state_dir: Path, role: str) -> None:
+        self.app, self.plan, self.state_dir, self.role = app, plan, state_dir, role
+        self.worker: Worker | None = None
+        stages = guard_stages(plan, Control(plan.topics.control))
+        self.channel = app.topic(*(topic for stage in stages for topic in stage.topics), acks=False)
+        self.changelogs = [stage.changelog for stage in stages if stage.changelog]
+        for changelog in self.changelogs:
+            app.tables.add(StateTable(app, changelog, partial(self.disks, changelog)))
+
+    def disks(self, changelog: str) -> list[RocksStore]:
+        session = self.worker and self.worker.session
+        tasks = list(session.tasks.values()) if session else []
+        return [task.disk for task in tasks if task.disk and task.agent and task.stage.changelog == changelog]
+
+    async def start(self, consumer: SharedConsumer) -> None:
+        app, plan, ours = self.app, self.plan, frozenset(self.channel.topics)
+        theirs = {topic for agent in app.agents.values() for topic in getattr(agent.channel, "topics", ())}
+        if shared := ours & (theirs | consumer.fetcher.taken):
+            raise UsageError(f"{app.conf.id} already reads {min(shared)}, and a group keeps only one offset for it")
+        consumer.fetcher.taken |= ours | set(self.changelogs)
+        app.topics.add(self.channel)
+        brokers = ",".join(driver.server_list(app.transport.url, driver.Transport.default_port))
+        cluster = HostedCluster(brokers, f"{plan.name}.guard", app.conf.id, consumer.fetcher)
+        self.worker, jobs = await asyncio.to_thread(
+            launch.prepare, plan, cluster, self.state_dir, self.role, app.conf.id
+        )
+        stop = Event()
+
+        async def run() -> None:
+            try:
+                await asyncio.to_thread(launch.run_until, stop, jobs)
+            except Exception as error:
+                await app.crash(error)
+
+        async def farewell() -> None:
+            stop.set()
+            await running
+
+        running = asyncio.create_task(run())
+        running.add_done_callback(lambda _: stop.set())  # If the loop ends first, the threads must not outlive it.
+        consumer.farewells.append(farewell)

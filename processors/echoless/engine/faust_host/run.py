@@ -1,0 +1,58 @@
+"""What `echoless run --engine faust` does: mount the topology on an app of its own."""
+
+import asyncio
+import logging
+from pathlib import Path
+from threading import Event
+
+import faust
+
+from echoless.engine.cluster import Cluster
+from echoless.engine.faust_host.credentials import credentials
+from echoless.engine.faust_host.mount import mount
+from echoless.engine.launch import configure_logs, run_all
+from echoless.errors import EcholessError
+from echoless.topology import Plan
+
+
+def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
+    configure_logs()
+    logging.basicConfig(level=logging.ERROR, format="%(name)s: %(message)s")
+    logging.getLogger().handlers[0].addFilter(is_news)
+    cluster = Cluster(brokers)
+    cluster.topics()  # Faust would put a wrong address or password less plainly.
+    run_all([lambda stop: asyncio.run(serve(plan, cluster, state_dir, role, stop))])
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """Our own errors are printed once, by the command line."""
+    return not (record.exc_info and isinstance(record.exc_info[1], EcholessError))
+
+
+async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, stop: Event) -> None:
+    app = faust.App(
+        f"{plan.name}.guard",
+        broker=[f"kafka://{address.strip().rpartition('://')[2]}" for address in cluster.brokers.split(",")],
+        broker_credentials=credentials(cluster.environment),
+        datadir=state_dir.absolute(),
+        tabledir=state_dir.absolute(),
+        web_enabled=False,
+        topic_disable_leader=True,
+        topic_allow_declare=False,
+        table_standby_replicas=0,
+        broker_session_timeout=10,
+        broker_heartbeat_interval=1,
+        consumer_metadata_max_age_ms=30_000,
+    )
+    mount(app, plan, state_dir, deliver=role == "all")
+    starting = asyncio.create_task(app.start())
+    while not (stop.is_set() or app.crashed or (starting.done() and starting.exception())):
+        await asyncio.sleep(0.1)
+    failure = app.crash_reason or (starting.exception() if starting.done() else None)
+    await app.stop()
+    if isinstance(failure, EcholessError):
+        raise failure
+    if type(failure).__name__ == "InconsistentGroupProtocolError":
+        raise EcholessError(f"native workers are running {plan.name}; stop them all before changing the engine")
+    if failure is not None:
+        raise EcholessError(f"Faust failed: {failure!r}")

@@ -1,0 +1,41 @@
+"""What stored values mean under a topology, and which changes to it would make them mean something else."""
+
+from echoless.topology.plan import Plan
+
+Meaning = dict[str, str]
+"""Each setting that stored state depends on, by its place in the topology file."""
+
+FAMILIES = {"email": "text", "phone": "text", "integer": "decimal"}
+"""Within a family, types differ only in which values are equal or valid."""
+
+CONSEQUENCES = {
+    "kind": ("records and actions are stored differently", "give the entity a new name"),
+    "key": ("known records would be taken for new ones", "give the entity a new name"),
+    "format": ("its versions would not compare with the stored ones", "give the system a new name"),
+}
+REREAD = ("stored values would be read as other values", "give the field a new name, and keep its `stored.path`")
+
+
+def meaning_of(plan: Plan) -> Meaning:
+    meaning: Meaning = {}
+    for name, entity in plan.entities.items():
+        meaning[f"{name}.kind"] = entity.kind
+        meaning |= {f"{name}.fields.{field.name}.type": field.type for field in entity.fields.values()}
+        for system, end in entity.ends.items():
+            if end.changes:
+                meaning[f"{name}.systems.{system}.key"] = ", ".join(end.key) or "the default"
+                meaning[f"{name}.systems.{system}.format"] = end.format
+            for field, form in end.forms.items():
+                meaning |= {f"{name}.fields.{field}.stored.{system}.{what}": value for what, value in form.meaning}
+    return meaning
+
+
+def refusals(stored: Meaning, wanted: Meaning) -> list[str]:
+    """Why state kept under `stored` cannot be used under `wanted`. Adding and removing are always safe."""
+    found = []
+    for place, now in wanted.items():
+        was, setting = stored.get(place, now), place.rpartition(".")[2]
+        if was != now and not (setting == "type" and FAMILIES.get(was, was) == FAMILIES.get(now, now)):
+            why, way = CONSEQUENCES.get(setting, REREAD)
+            found.append(f"{place} was {was} and is now {now}, so {why}. Put it back, or {way}")
+    return found
