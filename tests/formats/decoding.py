@@ -48,3 +48,11 @@ def captured(name):
     lines = [json.loads(line) for line in (CAPTURES / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
     head = lines[0]["value"].partition(',"payload":')[0]
     return [line | {"value": line["value"] and line["value"].replace("{…", head)} for line in lines]
+
+
+def outcomes(published):
+    return [record.value["outcome"] for record in published if record.topic.endswith(".decisions")]
+
+
+def on(topic, published, part="data"):
+    return [record.value[part] for record in published if record.topic == topic]

@@ -6,7 +6,7 @@ import pytest
 from echoless import Guard
 from echoless.core.inputs import Change, Invalid
 from echoless.formats.base import join_key, split_key
-from tests.formats.decoding import captured, decoder, field, topology
+from tests.formats.decoding import captured, decoder, field, outcomes, topology
 
 ROW = {
     "name": "Zoë",
@@ -52,10 +52,6 @@ def event(op, after=None, before=None, commit=10, lsn=20, **source):
 
 def plain(fields=TEXT, **settings):
     return decoder(topology(fields, format="debezium", **settings))
-
-
-def outcomes(published):
-    return [record.value["outcome"] for record in published if record.topic == "t.decisions"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -142,6 +138,12 @@ def test_a_scale_or_unit_is_asked_for_and_never_guessed(spec, raw, asked):
     assert (invalid.entity, invalid.key) == ("item", "1")
 
 
+def test_an_edit_that_mends_an_unreadable_value_gets_through():
+    decode = plain({"v": field("json")}, key="sku")
+    [change] = decode(event("u", {"sku": "a", "v": "1"}, {"sku": None, "v": "{"}), {"id": 1})
+    assert (change.key, change.data) == ("a", {"v": 1})
+
+
 def test_a_changed_schema_is_noticed():
     decode = plain({"v": field("decimal")})
     for scale, expected in [("2", "19.99"), ("3", "1.999"), ("2", "19.99")]:
@@ -192,6 +194,11 @@ def test_a_key_outside_the_primary_key():
     assert full(delete, {"id": 1}, {"__debezium.newkey": '{"id":2}'}) == []
     renamed = full(event("u", {"id": 1, "sku": "b"}, {"id": 1, "sku": "a"}), {"id": 1})
     assert [(change.op, change.key) for change in renamed] == [("delete", "a"), ("create", "b")]
+
+
+def test_a_delete_without_a_kafka_key_goes_by_its_old_row():
+    assert plain(key="id")(event("d", before={"id": 4, "name": ""}))[0].key == "4"
+    assert isinstance(plain(key="id")(event("d", before={"id": 0}))[0], Invalid)
 
 
 def test_a_key_only_before_is_not_taken_for_the_old_row():

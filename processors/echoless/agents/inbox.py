@@ -3,13 +3,15 @@
 from collections.abc import Iterable
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from echoless.agents.base import Output
 from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
 from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, Tick, record_id
 from echoless.errors import EcholessError
-from echoless.formats.base import Message, excerpt
+from echoless.formats.base import EXCERPT_BYTES, Message, excerpt
+from echoless.messages import MAX_MESSAGE_BYTES
 from echoless.topology import Plan
 
 PACK_BYTES = 512 * 1024
@@ -48,7 +50,7 @@ def read(message: Message) -> Pack:
 
 def require_format(found: int, what: str) -> None:
     if found > FORMAT:
-        raise EcholessError(f"{what} has format {found}, from a newer Echoless; this one reads up to {FORMAT}")
+        raise EcholessError(f"{what} has format {found}, from a newer Echoless; this one reads up to {FORMAT}. Upgrade it")
 
 
 def partition_of(record: str, partitions: int) -> int:
@@ -70,12 +72,23 @@ def loose_id(event: Invalid) -> str:
 
 def pack(topic: str, partition: int, inputs: list[Input], now: float, out: list[Output]) -> None:
     value = dumps(Pack(FORMAT, now, inputs))
+    if len(value) > MAX_MESSAGE_BYTES and len(inputs) == 1 and isinstance(inputs[0], Change | Receipt | Invalid):
+        value = dumps(Pack(FORMAT, now, [_shrunk(inputs[0])]))
     if len(value) <= PACK_BYTES or len(inputs) == 1:
         out.append((topic, partition, None, value, None))
         return
     size = max(len(inputs) * PACK_BYTES // len(value) * 3 // 4, 1)
     for start in range(0, len(inputs), size):
         pack(topic, partition, inputs[start : start + size], now, out)
+
+
+def _shrunk(event: Change | Receipt | Invalid) -> Input:
+    """An event travels with its original, and the two may not fit one message. The original gives way first."""
+    event = replace(event, original=Raw(dumps(bytes(event.original)[:EXCERPT_BYTES].decode(errors="ignore"))))
+    if len(dumps(event)) < MAX_MESSAGE_BYTES - 100:
+        return event
+    detail = f"once decoded, the event has more than {MAX_MESSAGE_BYTES} bytes"
+    return Invalid(detail, event.source, event.original, event.system, event.entity, event.key)
 
 
 def send(plan: Plan, events: Iterable[Change | Receipt | Invalid | Command], now: float, out: list[Output]) -> None:

@@ -1,6 +1,6 @@
 """The way into the core. Every input is observed, and then Write runs."""
 
-from echoless.core import breakers, cases, commands, observe, receipts, timers, write
+from echoless.core import action_commands, actions, breakers, cases, commands, gather, observe, receipts, timers, write
 from echoless.core.inputs import Change, Command, Invalid, Receipt, Release
 from echoless.core.record import OPERATOR, Stop
 from echoless.core.step import Step, value_of
@@ -29,6 +29,9 @@ def change(step: Step, end: End, event: Change, known: bool | None) -> None:
         step.outcome = "duplicate"
     elif event.replay == "again" and step.now - event.source.at > end.rules.dedup_window:
         step.outcome = "stale"  # Observed so long ago that its ID is forgotten.
+    elif step.entity.kind == "action":
+        actions.take(step, end, event, is_reused=known is False)
+        actions.finish(step, event)
     else:
         keys = observe.differing(end, step.record.sides.get(end.system), event.data)
         if known is None:
@@ -46,8 +49,12 @@ def change(step: Step, end: End, event: Change, known: bool | None) -> None:
 
 def receipt(step: Step, end: End, event: Receipt) -> None:
     """Raises Unfit, with the record untouched, if what the target found does not fit."""
-    receipts.take(step, end, event)
-    finish(step, end)
+    if step.entity.kind == "action":
+        actions.receipt(step, end, event)
+        actions.finish(step)
+    else:
+        receipts.take(step, end, event)
+        finish(step, end)
 
 
 def invalid(step: Step, event: Invalid) -> None:
@@ -57,18 +64,23 @@ def invalid(step: Step, event: Invalid) -> None:
 
 def command(step: Step, order: Command) -> str:
     """Returns what to say of it in the audit trail."""
+    obey, conclude = (action_commands.obey, actions.finish) if step.entity.kind == "action" else (commands.obey, finish)
     try:
-        commands.obey(step, order)
+        obey(step, order)
     except commands.Refused as refusal:
         step.outcome = "rejected"
         return f"{order.why} (not done: {refusal})"
     step.outcome = step.outcome or "passed"
-    finish(step, released=isinstance(order, Release))
+    conclude(step, released=isinstance(order, Release))
     return order.why
 
 
 def timer(step: Step, clock: float, excused: timers.Excuse) -> None:
     timers.fire(step, clock, excused)
+    actions.fire(step, clock, excused)
+    if gather.is_over(step, clock):
+        finish(step, released=True)  # The breakers counted its events as they came.
+        step.outcome = "passed" if step.writes else step.outcome
     stop = step.record.stop
     if stop is not None and stop.until is not None:
         if stop.until <= clock:
@@ -103,7 +115,7 @@ def finish(step: Step, end: End | None = None, cause: Change | None = None, rele
         stop = None if released else breakers.check(step, end, cause)
         if stop is not None:
             breakers.trip(step, stop)
-        else:
+        elif not (record.gathering or (end and end.group_wait)) or not gather.waits(step, end, cause):
             for draft in drafts:
                 write.send(step, draft)
     if record.stop is not None:

@@ -96,6 +96,8 @@ class Side(Struct, array_like=True, gc=False):
     """Its first event was an update, so the record is taken to be older than the sync until its create turns up."""
     unheard: dict[str, tuple[Any, float]] = {}
     """For fields known only from what a failed write found: the value that its changes last showed, and when."""
+    unreported: list[str] = []
+    """The topology's fields that it had not reported as of its last report. Any other that is missing is newer."""
 
     def coming(self, field: str) -> list[Pending]:
         """The pending writes that may yet change this field, newest first."""
@@ -172,6 +174,44 @@ class Stop(Struct, gc=False, omit_defaults=True):
     offsets: list[Source] = []
 
 
+class Gathering(Struct, array_like=True, gc=False):
+    """A wait for the rest of an edit that comes field by field, and the event that began it."""
+
+    until: float
+    system: str
+    event_id: str | None
+    correlation_id: str | None
+    actor: str | None
+    hops: int
+    arrived: dict[str, bool] = {}
+
+
+class Leg(Struct, array_like=True, gc=False):
+    """How far a request has come in one target. Once it is applied, a cancel turns it into a delete."""
+
+    op: Literal["create", "delete"] = "create"
+    status: Literal["owed", "sent", "applied", "rejected", "unknown", "dropped"] = "owed"
+    write_id: str = ""
+    issued_at: float = 0
+    answer_by: float | None = None
+    assigned_key: str | None = None
+    case_id: str | None = None
+
+
+class Request(Struct, array_like=True, gc=False):
+    """What one source asked for under an action's key."""
+
+    data: Values | None
+    """In our own spelling. None once erased, or if its cancel came first."""
+    legs: dict[str, Leg] = {}
+    event_id: str = ""
+    correlation_id: str | None = None
+    actor: str | None = None
+    cancelled: bool = False
+    undo: bool = False
+    """The cancel goes to the targets that have applied the request."""
+
+
 class Record(Struct, array_like=True, gc=False):
     entity: str | None
     key: str | None
@@ -196,6 +236,9 @@ class Record(Struct, array_like=True, gc=False):
     """For a busy record: each field's previous value, and how often it has gone straight back."""
     touched_at: float = 0
     """When it last took an input. An export from before then may be out of date."""
+    gathering: Gathering | None = None
+    requests: dict[str, Request] = {}
+    """For an action, by source."""
 
     def side(self, system: str) -> Side:
         side = self.sides.get(system)
@@ -205,6 +248,8 @@ class Record(Struct, array_like=True, gc=False):
 
     def is_in_flight(self, since: float) -> bool:
         """Whether it is stopped or has writes on their way. A write of held fields counts if sent after `since`."""
+        if any(leg.status == "sent" for request in self.requests.values() for leg in request.legs.values()):
+            return True
         writes = (w for side in self.sides.values() for w in side.pending if w.status in ("sent", "applied"))
         return self.stop is not None or any(w.sent_at > since or not all(map(self.holder, w.data)) for w in writes)
 

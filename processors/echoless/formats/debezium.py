@@ -110,20 +110,26 @@ class Table(Reader):
             raise BadEvent("op must be c, u, d, r, t or m")
         if schema is not self.schema:
             self.learn(schema)
-        before, after = event.get("before"), event.get("after")
+        before: Any = event.get("before")
+        after: Any = event.get("after")
         if op != "delete" and type(after) is not dict:
             raise BadEvent("after must be the row, unless the event is a delete")
         identity = self.identity(message)
+        # With no Kafka key to go by, a delete's old row at least has the columns that identify it.
+        remains = {name: raw for name, raw in before.items() if raw} if type(before) is dict and not identity else None
         if type(before) is not dict or ("lsn" in source and not self.is_whole(before, identity, op)):
             before = None
         if op == "delete" and end.key and not self.moves_key(context):
             return []
-        key = self.key(identity, before if op == "delete" else after)
+        key = self.key(identity, before or remains if op == "delete" else after)
         try:
             data, withheld = ({}, []) if op == "delete" else self.values(after)
-            earlier = None if before is None else self.values(before)[0]
         except BadValue as error:
             raise BadEvent(str(error), key=key) from None
+        try:
+            earlier = None if before is None else self.values(before)[0]
+        except BadValue:
+            earlier = None  # This may be the very edit that mends the value.
 
         millis = source.get("ts_ms")
         at = millis / 1000 if type(millis) is int and 0 < millis < 10**14 else None
@@ -136,7 +142,8 @@ class Table(Reader):
         change = Change(end.entity, end.system, key, event_id, op, data, message.source, original, version, at)
         change.before, change.logged = earlier, True
         events: list[Change | Invalid] = [self.mark(change, event, context)]
-        if op == "update" and before and end.key and (old := self.key(identity | before, before)) != key:
+        had_key = op == "update" and before and end.key and all(before.get(name) is not None for name in end.key)
+        if had_key and (old := self.key(before, None)) != key:
             events = [replace(change, key=old, op="delete", data={}), replace(change, op="create", before=None)]
             op = "create"
         if withheld and op == "create":
@@ -186,7 +193,7 @@ class Table(Reader):
             if raw in texts if type(raw) is str else type(raw) in (list, dict) and raw in self.placeholders:
                 withheld.append(name)
         if withheld or self.documents:
-            documents = self.documents
-            row = {n: wire.embedded(raw) if n in documents else raw for n, raw in row.items() if n not in withheld}
+            documents, left_out = self.documents, set(withheld)
+            row = {n: wire.embedded(raw) if n in documents else raw for n, raw in row.items() if n not in left_out}
             withheld = [name for name in withheld if name in self.fields or name in documents]
         return wire.convert(self.end.paths.pick(row), self.conversions), withheld

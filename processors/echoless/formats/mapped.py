@@ -104,9 +104,9 @@ class Mapping(Reader):
             change = Change(end.entity, end.system, key, event_id, op, {}, context.message.source, original)
             version, time = found.get("version"), found.get("time")
             change.version = version_of(version)
-            change.occurred_at = time_of(
-                version if time is None and type(version) is str and not number(version) else time
-            )
+            # A delete may bear the time of the record's last edit, which would hide a flood of them from the breaker.
+            dated = time is None and op != "delete" and type(version) is str and number(version) is None
+            change.occurred_at = time_of(version if dated else time)
             if op != "delete":
                 if end.settings.notification:
                     # What is read later may be newer than this event.

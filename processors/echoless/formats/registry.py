@@ -5,8 +5,9 @@ from functools import lru_cache
 from math import isfinite
 from typing import Any
 
-from confluent_kafka.schema_registry import SchemaId, SchemaRegistryClient, dual_schema_id_deserializer
+from confluent_kafka.schema_registry import SchemaRegistryClient, dual_schema_id_deserializer
 from confluent_kafka.schema_registry.avro import AvroDeserializer
+from confluent_kafka.schema_registry.common.serde import SchemaId
 from confluent_kafka.schema_registry.error import SchemaRegistryError
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -56,10 +57,14 @@ class Reader:
         except (ValueError, TypeError, OSError) as error:
             raise EcholessError(f"registry.client: {error}") from None
         self.wrap = wrap
-        self.avro = AvroDeserializer(self.client)
+        by_id: dict[str, Any] = {"subject.name.strategy": lambda *_: None}
+        self.avro = AvroDeserializer(self.client, conf=by_id)
         # The producer has validated it, and validating again would fetch whatever addresses a schema refers to.
         self.json = JSONDeserializer(
-            None, schema_registry_client=self.client, conf={"validate": False}, json_decode=lambda text: parse(text)[0]
+            None,
+            schema_registry_client=self.client,
+            conf=by_id | {"validate": False},
+            json_decode=lambda text: parse(text)[0],
         )
 
     def __call__(self, message: Message) -> list[Message]:
@@ -72,12 +77,12 @@ class Reader:
             key = loads(key).encode() if key and key.startswith(b'"') else key
         return [Message(message.source, key, self.read(message, MessageField.VALUE, message.value), message.headers)]
 
-    def read(self, message: Message, part: str, data: bytes | None) -> bytes | None:
+    def read(self, message: Message, part: MessageField, data: bytes | None) -> bytes | None:
         if data is None:
             return None
         if len(data) > MAX_CHANGE_BYTES:
             raise BadEvent(f"the message has {len(data)} bytes; the limit is {MAX_CHANGE_BYTES}")
-        # Given a context, the deserializers ask the registry about subjects too, so an ID in a header goes in front.
+        # An ID from a header goes in front, since the Avro deserializer refuses a short body without one.
         data = (dict(message.headers or ()).get(_ID_HEADERS[part]) or b"") + data
         try:
             named = SchemaId("AVRO")
@@ -88,6 +93,10 @@ class Reader:
         schema = client.get_schema(named.id) if named.guid is None else client.get_schema_by_guid(str(named.guid))
         if schema.schema_type not in (None, "AVRO", "JSON"):
             raise BadEvent("the message's schema is neither Avro nor JSON Schema")
+        if (rules := schema.rule_set) and any(
+            rule.kind == "TRANSFORM" for rule in [*(rules.domain_rules or ()), *(rules.encoding_rules or ())]
+        ):
+            raise BadEvent("the message's schema has rules that transform it, such as encryption; they are not run")
         try:
             if schema.schema_type == "JSON":
                 return dumps(self.json(data))

@@ -15,6 +15,7 @@ class Paths:
         for name, steps in self._steps.items():
             for depth in range(1, len(steps) + 1):
                 self._under.setdefault(".".join(steps[:depth]), []).append(name)
+        self._longest = max(map(len, self._under), default=0)
 
     def pick(self, data: dict[str, Any]) -> dict[str, Any]:
         """The fields that `data` reports, in the topology's order. A null parent clears all that is under it."""
@@ -49,6 +50,7 @@ class Paths:
         """The fields that these paths name, lie under or, as a part of a JSON value does, lie within."""
         fields: list[str] = []
         for path in paths:
+            path = path[: self._longest + 1]
             found = self._under.get(path)
             while found is None and "." in path:
                 path = path.rpartition(".")[0]

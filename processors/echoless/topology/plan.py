@@ -81,6 +81,8 @@ class End:
     paths: Paths
     inexact: tuple[str, ...]
     """The fields whose values `==` cannot vouch for."""
+    group_wait: float
+    """How long writes wait for the rest of a group. Zero for a system that sends a group in one event."""
     delivered: bool = False
     """Echoless applies this system's writes itself."""
 
