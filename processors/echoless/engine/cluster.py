@@ -1,6 +1,7 @@
 """Every Kafka client that Echoless makes, and so every client setting."""
 
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -22,6 +23,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 from echoless.errors import EcholessError, Unavailable
 
 ENVIRONMENT = "ECHOLESS_KAFKA_"
+SECRET = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
 TIMEOUT = 30
 FIRST_CONTACT = 2
 MAX_INTERNAL_BYTES = 64 * 1024 * 1024
@@ -82,20 +84,30 @@ class Cluster:
         self.brokers = brokers
         self.environment = settings_from(environment)
         self._last_error, self._reached, self._all_down = "", False, False
+        self._denied = False
         self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._ALL_BROKERS_DOWN:
             self._all_down = True
         else:
-            self._last_error = error.str()
+            self._last_error = self._without_secrets(error.str())
+            self._denied = self._denied or error.code() == KafkaError._AUTHENTICATION
+
+    def _without_secrets(self, text: str) -> str:
+        """The client and the brokers may quote a setting that they cannot use."""
+        for name, value in self.environment.items():
+            if value and SECRET.search(name):
+                text = text.replace(value, "[hidden]")
+        return text
 
     def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
         common = {"log_level": 2, "client.id": "echoless", "retry.backoff.ms": 5, "reconnect.backoff.max.ms": 1000}
         try:
             return client(common | tuning | self.environment | fixed | {"bootstrap.servers": self.brokers})
         except KafkaException as error:
-            raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {error.args[0].str()}") from None
+            why = self._without_secrets(error.args[0].str())
+            raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {why}") from None
 
     def topics(self, timeout: float = 10) -> dict[str, int]:
         """Every topic, with its number of partitions. A first contact that every broker refuses fails early."""
@@ -104,6 +116,11 @@ class Cluster:
                 found = self.admin.list_topics(timeout=wait).topics
             except KafkaException:
                 self.admin.poll(0)
+                if self._denied and not self._reached:
+                    raise EcholessError(
+                        f"Kafka at {self.brokers} refused the login: check {ENVIRONMENT}SASL_USERNAME,"
+                        f" {ENVIRONMENT}SASL_PASSWORD and {ENVIRONMENT}SASL_MECHANISM"
+                    ) from None
                 if self._all_down:
                     break
             else:
