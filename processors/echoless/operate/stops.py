@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from math import inf
 from typing import Literal
 
-from echoless.agents import watch
 from echoless.agents.base import Output
 from echoless.agents.control import Control
 from echoless.agents.guard import RELEASES_PER_TICK
 from echoless.core.inputs import Release, Source, Tick
 from echoless.core.record import Stop
-from echoless.core.step import Signal
 from echoless.errors import UsageError
 from echoless.messages import EXISTS, CaseMessage
 from echoless.operate import cases, lag
@@ -149,10 +147,8 @@ def lift(sync: Sync, scope: Scope, signed: Signature, deletes: Deletes | None, p
 
 
 def ending(sync: Sync, ended: Stop | None) -> Iterable[Output]:
-    """Take a stop off the control topic and end its incident, so that a new trip is a new alert."""
+    """Take a stop off the control topic. That ends its incident, so a new trip is a new alert."""
     out: list[Output] = []
     if ended is not None:
         Control(sync.plan.topics.control).put_stop(ended.scope, None, out)
-        over = Signal(f"{ended.signal}_stop", "released", ended.entity, ended.system, over=True)
-        watch.report(sync.plan, [over], [], out)
     return out
