@@ -95,7 +95,7 @@ def test_a_partition_is_drained_only_up_to_an_end_that_it_has_reached():
         asked.extend(Future() for _ in places)
         return dict.fromkeys(places, asked[-1])
 
-    drain = Drain(SimpleNamespace(ask_offsets=ask_offsets))
+    drain = Drain(SimpleNamespace(ask_offsets=ask_offsets, find_leaders=list))
     assert drain.marks({place: 5}, 100) == drain.marks({place: 5}, 110) == {place: 0}
     asked[-1].set_result(SimpleNamespace(offset=9))
     assert drain.marks({place: 8}, 120) == {place: 0}

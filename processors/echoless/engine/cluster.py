@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from threading import Thread
 from typing import Any
@@ -25,6 +25,8 @@ from echoless.errors import EcholessError, Unavailable
 ENVIRONMENT = "ECHOLESS_KAFKA_"
 SECRET = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
 TIMEOUT = 30
+ATTEMPT = 5
+"""Seconds for a request that may have gone to a dead leader, and is then made again."""
 FIRST_CONTACT = 2
 MAX_INTERNAL_BYTES = 64 * 1024 * 1024
 ELECTING = {
@@ -32,6 +34,9 @@ ELECTING = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.OFFSET_NOT_AVAILABLE,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError._NOENT,
 }
 """A partition that is new, or whose broker has just died, answers so for a moment."""
 PASSING = ELECTING | {
@@ -177,6 +182,11 @@ class Cluster:
         producer.init_transactions(TIMEOUT)
         return producer
 
+    def find_leaders(self, topics: Iterable[str]) -> list[Future[Any]]:
+        """The admin client does not look again by itself, however often a former leader refuses it."""
+        names = list(set(topics))
+        return [*self.admin.describe_topics(TopicCollection(names), request_timeout=ATTEMPT).values()] if names else []
+
     def ask_offsets(self, places: Iterable[Place], spec: OffsetSpec | None = None) -> dict[Place, Future[Any]]:
         """The ends, by default, without waiting for the answers.
 
@@ -186,7 +196,7 @@ class Cluster:
         if not asked:
             return {}
         level = IsolationLevel.READ_UNCOMMITTED
-        answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
+        answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=ATTEMPT)
         return {(where.topic, where.partition): answer for where, answer in answers.items()}
 
     def plain_producer(self) -> Producer:
@@ -197,6 +207,7 @@ class Cluster:
     def offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
         places, deadline = list(places), time.monotonic() + TIMEOUT
         while True:
+            wait(self.find_leaders(topic for topic, _ in places))
             try:
                 return {place: answer.result().offset for place, answer in self.ask_offsets(places, spec).items()}
             except KafkaException as failure:
