@@ -2,8 +2,9 @@
 
 import pytest
 
+from echoless.agents import inbox
 from echoless.core.flows import Meter
-from echoless.core.inputs import Resolve
+from echoless.core.inputs import Resolve, Tick
 from tests.breakers.rig import DAY, HOUR, OTHER, Rig
 
 DELETES = "customer:crm:delete"
@@ -198,3 +199,14 @@ def test_writes_that_a_working_target_passed_over_are_all_cases():
     rig.echo(*rig.report("crm", "later", {"name": "x"}))
     rig.wait(HOUR)
     assert rig.reasons == ["unconfirmed_write"] * 100
+
+
+def test_lag_on_our_own_input_is_one_alert_and_fires_no_deadline():
+    rig = Rig()
+    for key in range(10):
+        rig.report("crm", key, {"name": "x"})
+    for minutes in range(10, 60, 5):
+        out, now = [], rig.now + 60 * minutes
+        inbox.broadcast(rig.plan, Tick([("shop.crm.changes", 0, 1, now)]), now, out)
+        rig.keep(rig.guard.send(out, now))
+    assert (rig.alerts, rig.cases) == (["input_backlog"], [])
