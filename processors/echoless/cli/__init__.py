@@ -62,6 +62,7 @@ def main() -> None:
 register("topology", "init", "check")
 register("feed", "feed")
 register("run", "run")
+register("doctor", "doctor")
 register("reconcile", "reconcile")
 register("erase", "erase")
 register("demo", "demo")

@@ -52,16 +52,20 @@ def needs(plan: Plan, stages: list[Stage], existing: dict[str, int]) -> dict[str
     return wanted
 
 
+def to_create(plan: Plan, wanted: dict[str, Need], existing: dict[str, int]) -> list[NewTopic]:
+    return [
+        NewTopic(name, need.partitions, plan.replication or -1, config=need.config)
+        for name, need in wanted.items()
+        if name not in existing
+    ]
+
+
 def ensure(cluster: Cluster, plan: Plan, stages: list[Stage]) -> None:
     existing = cluster.topics()
     wanted = needs(plan, stages, existing)
     if faults := check(cluster, {name: need for name, need in wanted.items() if name in existing}, existing):
         raise EcholessError("\n".join(faults))
-    missing = [
-        NewTopic(name, need.partitions, plan.replication or -1, config=need.config)
-        for name, need in wanted.items()
-        if name not in existing
-    ]
+    missing = to_create(plan, wanted, existing)
     if not missing:
         return
     for name, answer in cluster.admin.create_topics(missing, operation_timeout=TIMEOUT).items():

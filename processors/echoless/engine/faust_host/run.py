@@ -40,7 +40,7 @@ async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, stop: 
         topic_disable_leader=True,
         topic_allow_declare=False,
         table_standby_replicas=0,
-        broker_session_timeout=10,
+        broker_session_timeout=int(cluster.environment.get("session.timeout.ms", 10_000)) / 1000,
         broker_heartbeat_interval=1,
         consumer_metadata_max_age_ms=30_000,
     )
