@@ -7,14 +7,23 @@ from echoless.core import cases
 from echoless.core.inputs import Change
 from echoless.core.record import MISSING, Side
 from echoless.core.step import Step, key_in, key_of
-from echoless.topology import End, Form
+from echoless.topology import End
 
 
-def is_state(form: Form, change: Change, field: str, key: Hashable) -> bool:
+def is_state(end: End, side: Side, change: Change, field: str, key: Hashable) -> bool:
     """Whether a field's first report is what the system held anyway, rather than an edit."""
     if change.op == "snapshot" or (change.changed is not None and field not in change.changed):
         return True
-    return change.before is not None and key == key_of(form, change.before.get(field, MISSING))
+    if change.before is not None and field in change.before:
+        return key == key_of(end.forms[field], change.before[field])
+    was_added = side.newest is not None and field not in side.unreported
+    return was_added and change.changed is None and is_full_row(end, side, change)
+
+
+def is_full_row(end: End, side: Side, change: Change) -> bool:
+    """An event that names only what changed would not have every known field, with some of them as they were."""
+    known = {field: raw for field, raw in side.report.items() if field in end.forms}
+    return known.keys() <= change.data.keys() and any(change.data[field] == raw for field, raw in known.items())
 
 
 def is_unfilled(step: Step, end: End, change: Change, field: str) -> bool:

@@ -69,6 +69,8 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     if skipped:
         data = {field: raw for field, raw in data.items() if field not in skipped}
     order.accept(side, change, stamp, data, current)
+    if side.unreported or len(data) != len(end.forms):
+        side.unreported = [field for field in end.forms if field not in side.report]
     if edited:
         edits.judge(step, end, side, change, edited)
 
@@ -110,7 +112,7 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
         step.verdicts[field] = "agreed"
         if record.cases:
             cases.note(step, field, end.system, form.read(raw))
-    elif base is MISSING and first_start.is_state(form, change, field, key):
+    elif base is MISSING and first_start.is_state(end, side, change, field, key):
         first_start.learn(step, end, side, field, raw)
     elif change.changed is not None and field not in change.changed:
         return False  # It belongs to another event, which may not have arrived.

@@ -36,6 +36,13 @@ class Copy(Struct):
     at: float
 
 
+class Stamp(Struct):
+    """All that is known of a row from a newer format."""
+
+    format: int
+
+
+_stamp = decoder(Stamp).decode
 _checkpoint = decoder(Checkpoint).decode
 _copy = decoder(Copy).decode
 
@@ -72,11 +79,12 @@ class Task:
         """Where to read the changelog from, given its bounds. A local copy that cannot be trusted is wiped."""
         assert self.disk is not None
         try:
-            copy: Copy | None = _copy(self.state.get(COPY) or b"")
+            row = self.state.get(COPY) or b""
+            require_format(_stamp(row).format, str(self.disk.path))
+            copy: Copy | None = _copy(row)
         except UNREADABLE:
             copy = None
         if copy is not None:
-            require_format(copy.format, str(self.disk.path))
             fresh = time.time() - copy.at < TRUSTED_FOR
             if copy.topic_id == self.changelog_id and start <= copy.offset <= end and fresh:
                 self.whole_at = copy.at
@@ -99,8 +107,8 @@ class Task:
 
     def start(self) -> None:
         if row := self.state.get(CHECKPOINT):
+            require_format(_stamp(row).format, self.log[0])
             checkpoint: Checkpoint = _checkpoint(row)
-            require_format(checkpoint.format, self.log[0])
             if checkpoint.topic_id == self.topic_id:
                 if self.vouched and self.offset > max(checkpoint.offset, 0):
                     raise self.lost()

@@ -8,10 +8,12 @@ Meaning = dict[str, str]
 FAMILIES = {"email": "text", "phone": "text", "integer": "decimal"}
 """Within a family, types differ only in which values are equal or valid."""
 
+REORDER = ("its versions would not compare with the stored ones", "give the system a new name")
 CONSEQUENCES = {
     "kind": ("records and actions are stored differently", "give the entity a new name"),
     "key": ("known records would be taken for new ones", "give the entity a new name"),
-    "format": ("its versions would not compare with the stored ones", "give the system a new name"),
+    "format": REORDER,
+    "version": REORDER,
 }
 REREAD = ("stored values would be read as other values", "give the field a new name, and keep its `stored.path`")
 
@@ -25,6 +27,8 @@ def meaning_of(plan: Plan) -> Meaning:
             if end.changes:
                 meaning[f"{name}.systems.{system}.key"] = ", ".join(end.key) or "the default"
                 meaning[f"{name}.systems.{system}.format"] = end.format
+                if end.settings.event.version:
+                    meaning[f"{name}.systems.{system}.event.version"] = str(end.settings.event.version)
             for field, form in end.forms.items():
                 meaning |= {f"{name}.fields.{field}.stored.{system}.{what}": value for what, value in form.meaning}
     return meaning

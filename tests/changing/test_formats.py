@@ -1,0 +1,115 @@
+"""State from format 1 stays readable, and state from a newer format or another topology is refused."""
+
+import json
+
+import pytest
+
+from echoless import Guard
+from echoless.agents import inbox
+from echoless.agents.control import LAYOUT, Control
+from echoless.codec import FORMAT
+from echoless.core.inputs import Source
+from echoless.engine import layout
+from echoless.engine.cluster import Cluster
+from echoless.engine.launch import prepare
+from echoless.engine.rocks import RocksStore
+from echoless.engine.task import CHECKPOINT, COPY, Task
+from echoless.errors import EcholessError
+from echoless.formats.base import Message
+from echoless.topology import load
+from tests.changing.site import Site
+from tests.changing.stored import AT, TOPOLOGY, event, fixture
+
+NEWER = b'{"format":%d,"shape":"unknown"}' % (FORMAT + 1)
+
+
+def stored(topic):
+    messages = map(json.loads, fixture(1).read_text().splitlines())
+    return [(key and key.encode("latin-1"), value.encode("latin-1")) for name, key, value in messages if name == topic]
+
+
+def said(records, topic, member):
+    return [record.value[member] for record in records if record.topic == topic]
+
+
+@pytest.fixture
+def guard():
+    guard = Guard(TOPOLOGY)
+    state = guard.states["shop.inbox"]
+    state.staged = dict(stored("shop.changelog"))
+    state.commit()
+    return guard
+
+
+@pytest.fixture
+def task(guard, tmp_path):
+    stage = next(stage for stage in guard._stages if "shop.inbox" in stage.topics)
+    disk = RocksStore(tmp_path / "copy")
+    yield Task(stage, "shop.inbox", 0, -1, "topic-id", "changelog-id", disk)
+    disk.close()
+
+
+@pytest.mark.parametrize(
+    "change, outcome",
+    [
+        (event("crm", "pending", 2, "Ida"), "duplicate"),
+        (event("erp", "pending", 2, "Ida"), "echo"),
+        (event("crm", "pending", 0, "Old"), "stale"),
+        (event("crm", "conflict", 3, "Zoe"), "held"),
+    ],
+)
+def test_format_1_rows_are_understood(guard, change, outcome):
+    assert said(guard.feed(*change, at=AT + 1), "shop.decisions", "outcome") == [outcome]
+
+
+def test_format_1_timers_fire(guard):
+    letters = [record.value for record in guard.advance(AT + 3600) if record.topic == "shop.dead-letter"]
+    assert ("pending", "unconfirmed_write") in [(letter["key"], letter["reason"]) for letter in letters]
+
+
+def test_format_1_inbox_is_understood(guard):
+    records = guard.send([("shop.inbox", 0, None, value, None) for _, value in stored("shop.inbox")], AT)
+    assert said(records, "erp.writes", "data") == [{"name": "Mia"}]
+    assert said(records, "shop.dead-letter", "source") == [{"topic": "crm.changes", "partition": 0, "offset": 10}]
+    assert said(records, "shop.decisions", "input") == ["change", "change", "command"]
+
+
+def test_format_1_control_and_checkpoint_are_understood(guard, task):
+    for key, value in stored("shop.control"):
+        guard.control.apply(key, value)
+    assert guard.control.stop("customer/halted").why == "by hand"
+    assert guard.control.incidents["loop"].opened_at == AT
+    assert layout.faults(guard.control.layout, guard.plan, "shop.guard") == []
+    task.disk.write(dict(stored("shop.changelog")))
+    task.start()
+    assert task.offset == 9
+
+
+def test_a_newer_format_is_refused_wherever_it_is_found(task):
+    task.disk.write({COPY: NEWER, CHECKPOINT: NEWER})
+    pack = Message(Source("shop.inbox", 0, 0, AT), None, b'[%d,"unknown"]' % (FORMAT + 1), None)
+    for where, opening in {
+        "copy": lambda: task.restore_from(0, 0),
+        "shop.changelog": task.start,
+        "inbox": lambda: inbox.read(pack),
+        "control topic": lambda: Control("shop.control").apply(LAYOUT, NEWER),
+    }.items():
+        with pytest.raises(EcholessError, match=f"{where} has format {FORMAT + 1}, from a newer Echoless"):
+            opening()
+
+
+def test_a_worker_refuses_an_unsafe_topology_even_after_the_field_was_away(brokers, tmp_path):
+    site, cluster = Site(brokers, tmp_path), Cluster(brokers)
+
+    def start(**topology):
+        site.describe(**topology)
+        prepare(load(site.file), cluster, tmp_path, "all", f"{site.name}.guard")
+
+    start()
+    start(fields={"credit": {"type": "decimal"}})
+    with pytest.raises(EcholessError, match=r"began with 2 partitions.*another topology name"):
+        start(partitions=3)
+    with pytest.raises(EcholessError, match=r"customer\.fields\.name\.type was text and is now date"):
+        start(fields={"name": {"type": "date"}})
+    assert "state: customer.fields.name.type was text" in site.command("doctor").stdout
+    start()
