@@ -75,6 +75,8 @@ class WriteMessage(TypedDict):
     entity: str
     key: str
     account: NotRequired[str]
+    reference: NotRequired[str]
+    """Our key for the record, where `key` is not it. The receipt names this one."""
     op: Literal["upsert", "delete", "create"]
     creates: NotRequired[bool]
     """The target is not known to have the record. Without this, a missing record is a failed precondition."""

@@ -156,3 +156,13 @@ class Rig(Desk):
 
     def statuses(self):
         return [receipt["status"] for receipt in self.receipts]
+
+
+def records_api(api):
+    return {
+        "url": api.url,
+        "create": {"method": "POST", "path": "/records", "body": {"id": "{key}", "...": "{data}"}},
+        "update": "PATCH /records/{key}",
+        "delete": "DELETE /records/{key}",
+        "read": "/records/{key}",
+    }

@@ -5,6 +5,7 @@ import uuid
 
 from confluent_kafka import Producer
 
+from tests.delivery.rig import records_api
 from tests.servers.api import Api
 from tests.servers.worker import Reader, Worker, topics_exist
 
@@ -21,13 +22,7 @@ def test_each_role_does_its_part_and_a_killed_worker_repeats_nothing(brokers, po
         producer.flush()
 
     with Api(lose=0.2) as api:
-        http = {
-            "url": api.url,
-            "create": {"method": "POST", "path": "/records", "body": {"id": "{key}", "...": "{data}"}},
-            "update": "PATCH /records/{key}",
-            "read": "/records/{key}",
-            "idempotency": {"remembers": "24h"},
-        }
+        http = records_api(api) | {"idempotency": {"remembers": "24h"}}
         systems = {
             "crm": {"changes": f"{name}.crm"},
             "erp": {"writes": f"{name}.erp", "deliver": {"sql": {"url": db.url}}},

@@ -150,7 +150,7 @@ class Steps:
             if record.stop is not None:
                 self.state.put(stopped_key(record.stop.scope, name), b"1")
         if record.turn != turn or step.updated or cause == "timer":
-            empty = step.forget or not (record.sides or record.cases)
+            empty = step.forget or not (record.sides or record.cases or record.requests)
             self.records.loaded[name] = None if empty else record
             self.records.dirty.add(name)
             if record.wake is not None and record.wake != wake and not empty:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -151,6 +151,9 @@ def resolve(
     use: Annotated[str | None, typer.Option(metavar="SYSTEM", help="Keep this system's values.")] = None,
     given: Annotated[list[str] | None, typer.Option("--set", help="FIELD=VALUE; no value clears. Repeatable.")] = None,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Close it, and leave the systems as they are.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Unknown outcome: look for the first result.")] = False,
+    repeat: Annotated[bool, typer.Option("--repeat", help="Send the same request, if its key is remembered.")] = False,
+    new: Annotated[bool, typer.Option("--new", help="Send a new request. It may take effect twice.")] = False,
     revision: Annotated[int | None, typer.Option(help="Only if the case is still at this revision.")] = None,
     kind: Kind = None,
     entity: Entity = None,
@@ -173,8 +176,13 @@ def resolve(
     from echoless.operate.cases import find
     from echoless.operate.signature import Signature
 
-    if dismiss == bool(use or given):
-        raise UsageError("choose --use SYSTEM, --set FIELD=VALUE or both; or else --dismiss")
+    if dismiss + check + repeat + new + bool(use or given) != 1:
+        raise UsageError(
+            "choose --use SYSTEM, --set FIELD=VALUE or both; or one of --dismiss, --check, --repeat, --new"
+        )
+    retry: Literal["check", "repeat", "new"] | None = (
+        "check" if check else "repeat" if repeat else "new" if new else None
+    )
     if not all("=" in pair for pair in given or ()):
         raise UsageError("--set takes FIELD=VALUE")
     values = dict(pair.split("=", 1) for pair in given or ())
@@ -188,8 +196,10 @@ def resolve(
     if found and len(wanted.ids) != 1 and not dry_run:
         confirm(f"{'Dismiss' if dismiss else 'Resolve'} {counted(len(found), 'case')}?", yes)
     with progress_bar() as progress:
-        effects = settle.resolve(sync, found, signed, use, values, dry_run, progress)
+        effects = settle.resolve(sync, found, signed, use, values, dry_run, progress, retry)
     verb = ("Would dismiss" if dismiss else "Would resolve") if dry_run else "Dismissed" if dismiss else "Resolved"
+    if retry:
+        verb = f"{'Would send' if dry_run else 'Sent'} a {'new request' if new else retry} for"
     finish(f"{verb} {counted(effects.commands['resolve'], 'case')}.", effects, dry_run, shape)
 
 

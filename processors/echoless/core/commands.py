@@ -4,10 +4,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from echoless.core import breakers, cases
+from echoless.core import breakers, cases, recovery
 from echoless.core.inputs import Assign, Command, Erase, Note, Release, Repair, Resolve, Values
 from echoless.core.record import MISSING, OPERATOR, Case, Side
 from echoless.core.step import Step, key_in
+from echoless.core.write import send_again
 from echoless.messages import EXISTS
 
 
@@ -48,12 +49,20 @@ def assign(step: Step, command: Assign) -> None:
     step.updated[case.case_id] = (case, None)  # The values are as they were, so the revision is too.
 
 
-def resolve(step: Step, command: Resolve) -> None:
+def current_case(step: Step, command: Resolve) -> Case:
     case = open_case(step, command.case_id)
     if case.revision != command.revision:
         raise Refused("the case has changed since it was read")
     if case.reason == "circuit_open" and step.record.stop:
         raise Refused("a stop ends with a release or a replay")
+    return case
+
+
+def resolve(step: Step, command: Resolve) -> None:
+    case = current_case(step, command)
+    if command.retry is not None:
+        retry(step, case, command)
+        return
     if unknown := command.values.keys() - case.fields.keys():
         raise Refused(f"the case is not about {', '.join(sorted(unknown))}")
     chosen = {field: (OPERATOR, value) for field, value in command.values.items()}
@@ -73,6 +82,35 @@ def resolve(step: Step, command: Resolve) -> None:
         cases.touch(step, case)
         return
     cases.close(step, case, f"{'resolved' if chosen else 'dismissed'} by {command.by}: {command.why}")
+
+
+def retry(step: Step, case: Case, command: Resolve) -> None:
+    """After a check or a repeat, the case stays open until the systems agree."""
+    end, side, how = step.entity.ends.get(case.system or ""), step.record.sides.get(case.system or ""), command.retry
+    wanted = ("unknown", "rejected", "overdue") if how == "new" else ("unknown",)
+    failed = [w for w in side.pending if w.status in wanted and w.data.keys() & case.fields.keys()] if side else []
+    if end is None or side is None or how is None or case.held or not failed:
+        raise Refused(f"the case has no write that {'failed' if how == 'new' else 'has an unknown outcome'}")
+    if how == "new":
+        fields = [field for write in failed for field in write.data]
+        for field in fields:
+            give_up(side, field)
+        side.unborn = side.unborn or (side.exists is None and EXISTS in fields)
+        step.owe(end.system, fields)
+        cases.close(step, case, f"sent anew by {command.by}: {command.why}")
+        return
+    for write in failed:
+        later = (other for other in side.pending if other.seq > write.seq and other not in failed)
+        if how == "repeat" and any(other.data.keys() & {*write.data, EXISTS} for other in later):
+            raise Refused("a later write has replaced it")
+        exists = write.data.get(EXISTS)
+        if why := recovery.objection(
+            step, end, how, "delete" if exists is False else "upsert", bool(exists), write.sent_at
+        ):
+            raise Refused(why)
+    for write in failed:
+        send_again(step, end, write, how)
+    cases.touch(step, case)
 
 
 def adopt(step: Step, field: str, author: str, value: Any) -> None:

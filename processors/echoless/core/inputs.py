@@ -119,6 +119,8 @@ class Resolve(Command, kw_only=True):
     revision: int
     choose: str | None = None
     values: Values = {}
+    retry: Literal["check", "repeat", "new"] | None = None
+    """For a write that failed: look for its result, send the same request again, or send a new one."""
 
 
 class Assign(Command, kw_only=True):

@@ -1,6 +1,6 @@
 """Receipts: what became of our writes, by the word of whoever applied them."""
 
-from echoless.core import cases, edits, observe, order, write
+from echoless.core import cases, edits, observe, order, recovery, write
 from echoless.core.inputs import Change, Op, Receipt, Source, Values, Version
 from echoless.core.record import MISSING, Pending, Side, Stamp
 from echoless.core.step import Step, key_of
@@ -36,14 +36,17 @@ def reason_for(receipt: Receipt) -> Reason:
 
 def detail_for(end: End, receipt: Receipt) -> str:
     what = "may or may not have applied" if receipt.status == "unknown" else "did not apply"
-    return f"{end.system} {what} write {receipt.write_id}" + (f": {receipt.detail}" if receipt.detail else "")
+    detail = f"{end.system} {what} write {receipt.write_id}" + (f": {receipt.detail}" if receipt.detail else "")
+    return f"{detail}. {recovery.CHOICES}" if receipt.status == "unknown" else detail
 
 
 def refuse(step: Step, end: End, pending: Pending, receipt: Receipt) -> None:
     was, pending.status = pending.status, "unknown" if receipt.status == "unknown" else "rejected"
     if pending.status != was:
         values = {field: cases.agreed_value(step, field) for field in pending.data}
-        cases.file(step, reason_for(receipt), detail_for(end, receipt), values, True)
+        finding = cases.file(step, reason_for(receipt), detail_for(end, receipt), values, True)
+        assert finding.case is not None
+        finding.case.detail = finding.detail
 
 
 def applied(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt) -> None:

@@ -9,7 +9,7 @@ from echoless.core import cases
 from echoless.core.inputs import Values
 from echoless.core.record import MISSING, OPERATOR, Chain, Pending, Side
 from echoless.core.step import Step, key_of
-from echoless.messages import EXISTS, SCHEMA_VERSION, WriteMessage
+from echoless.messages import EXISTS, SCHEMA_VERSION, Recovery, WriteMessage
 from echoless.topology import BadValue, End
 
 MAX_PENDING = 500
@@ -140,6 +140,17 @@ def send(step: Step, draft: Draft) -> None:
     step.wake(step.now + end.rules.confirm_within)
     if len(side.pending) > MAX_PENDING:
         shed(side, 1)
+
+
+def send_again(step: Step, end: End, write: Pending, how: Recovery) -> None:
+    """The same write under the same ID, at an operator's word."""
+    exists = write.data.get(EXISTS)
+    message = issue(step, end, "delete" if exists is False else "upsert", write.data, write.expected)
+    message["write_id"], message["correlation_id"] = write.write_id, write.correlation_id
+    message["recover"], message["issued_at"], write.status = how, write.sent_at, "sent"
+    if exists:
+        message["creates"] = True
+    step.wake(step.now + end.rules.confirm_within)
 
 
 def issue(

@@ -51,10 +51,8 @@ class Terms:
     def of(cls, settings: Deliver, is_action: bool, write: Write) -> "Terms":
         http, repeatable = settings.http, settings.is_repeatable(is_action, write.op, write.creates)
         settles_after = (http and http.finishes_within) or (0 if repeatable else inf)
-        if http is None:
-            return cls(settings, True, settles_after, repeatable)
-        readable = http.read and not is_action and write.target_key(settings.assigns_keys) is not None
-        return cls(settings, bool(readable or (http.lookup and write.may_create)), settles_after, repeatable)
+        has_key = write.target_key(settings.assigns_keys) is not None
+        return cls(settings, settings.can_check(is_action, write.may_create, has_key), settles_after, repeatable)
 
     def is_remembered(self, entry: Entry, now: float) -> bool:
         assert entry.doubt_since is not None

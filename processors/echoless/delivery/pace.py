@@ -79,7 +79,11 @@ class Pace:
             return
         self.streak, self.answered_at = 0, now
         if self.down_since is not None:
-            self.down_since, self.limit, self.failing = None, 1, 0
+            if now - self.down_since > CALM_AFTER:
+                # An outage says nothing of the target's capacity, so the slow start finds it again.
+                self.slow_start_until = self.ceiling
+            self.down_since, self.failing = None, 0
+            self.limit = 1 if ticket is Ticket.PROBE else self.limit
         if ticket is Ticket.PROBE:
             self.gap, self.probe_at = FIRST_GAP, min(self.probe_at, now + FIRST_GAP)
         if ticket is not Ticket.FIRST and result.kind is not Kind.BUSY and now - self.cut_at > CALM_AFTER:
@@ -98,9 +102,9 @@ class Pace:
         if goes_down:
             self.down_since = now
         if cuts or goes_down:
-            self.cut_at, self.limit = now, max(self.limit * CUT, 1)
-            # An outage says nothing of the target's capacity, so after one the slow start finds it again.
-            self.slow_start_until = self.limit if self.down_since is None else self.ceiling
+            self.cut_at = now
+        if cuts:
+            self.slow_start_until = self.limit = max(self.limit * CUT, 1)
         if ticket is Ticket.PROBE or goes_down:
             self.gap = min(2 * self.gap, MAX_GAP)
             self.probe_at = now + self.gap * (1 + self.chance()) / 2

@@ -1,7 +1,7 @@
 """Resolving cases and handing them to people."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from echoless.codec import UNREADABLE
 from echoless.core.inputs import Assign, Resolve
@@ -61,8 +61,11 @@ def resolve(
     given: Mapping[str, str] | None = None,
     dry_run: bool = False,
     progress: Progress = unwatched,
+    retry: Literal["check", "repeat", "new"] | None = None,
 ) -> Effects:
     """Settle cases with a system's values, with `given` ones as typed, or both. With neither, dismiss them.
+
+    `retry` instead asks after the writes that they are about, repeats them, or sends new ones.
 
     A case that has moved on from the revision passed here is refused. A value that does not fit raises UsageError
     before anything is sent.
@@ -85,6 +88,7 @@ def resolve(
                 revision=case["revision"],
                 choose=choose,
                 values=new.get(case["entity"] or "", {}),
+                retry=retry,
             ),
         )
         for case in cases

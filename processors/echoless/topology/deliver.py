@@ -189,7 +189,7 @@ class Deliver(Block):
     """How often a write may fail while the target is otherwise well."""
     concurrency: Annotated[int, Field(ge=1, le=10_000), s.WHOLE] = 200
     """The most writes that one worker has under way."""
-    per_minute: s.Count = Field(default="off", validate_default=True)  # type: ignore[assignment]
+    per_minute: s.Count = Field(default="off", validate_default=True)
     """The most writes that one worker starts in a minute. Default off."""
 
     @property
@@ -203,6 +203,11 @@ class Deliver(Block):
     def assigns_keys(self) -> bool:
         """Whether the target makes the ID of a new record."""
         return self.sql.generated_key if self.sql else bool(self.http and self.http.create and self.http.create.key)
+
+    def can_check(self, is_action: bool, creates: bool, has_key: bool) -> bool:
+        """Whether the target can be asked what became of such a write."""
+        http = self.http
+        return http is None or bool((http.read and has_key and not is_action) or (http.lookup and creates))
 
     def is_repeatable(self, is_action: bool, op: str, creates: bool) -> bool:
         """Whether applying such a write twice in a row leaves the target as once would."""

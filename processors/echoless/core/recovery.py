@@ -1,0 +1,28 @@
+"""What a person may ask of a write whose outcome is unknown, and when that is safe."""
+
+from echoless.core.step import Step
+from echoless.messages import Recovery
+from echoless.topology import End
+
+CHOICES = (
+    "Resolve with --check to look for its result, --repeat to send the same request with the same key,"
+    " or --new to send another, which may take effect twice"
+)
+
+
+def objection(step: Step, end: End, how: Recovery, op: str, creates: bool, issued_at: float) -> str | None:
+    """Why this cannot be done, if it cannot."""
+    deliver, is_action = end.settings.deliver, step.entity.kind == "action"
+    if how == "check":
+        has_key = not (deliver and deliver.assigns_keys and creates)
+        if deliver is None or not deliver.can_check(is_action, creates, has_key):
+            return f"Echoless has no way to ask {end.system}; look there yourself"
+        return None
+    if step.record.stop or step.gate.covering(step.record_id, end.entity, None, None):
+        return "writes are stopped"
+    # Whoever applies writes in our place is expected to remember their IDs as long as we remember events.
+    remembers = end.rules.dedup_window if deliver is None else deliver.remembers - deliver.timeout
+    if step.now - issued_at < remembers or (deliver and deliver.is_repeatable(is_action, op, creates)):
+        return None
+    forgets = "may have forgotten this request's key" if remembers > 0 else "takes no idempotency keys"
+    return f"{end.system} {forgets}, so a repeat could take effect twice; use --check first, or --new"
