@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
+.PHONY: help bench-delivery chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
@@ -12,6 +12,7 @@ help:
 	@echo "make chaos        check that 100 faults on three brokers lose and repeat nothing"
 	@echo "make bench-live   sync 100,000 edits on real Kafka, killing one of two workers"
 	@echo "make bench-operate  stop, replay, list cases and explain at full size"
+	@echo "make bench-delivery  deliver 10,000 orders through lost answers, kills and outages"
 	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make schemas      write schemas/ from the models"
@@ -34,6 +35,9 @@ bench-live: .venv/.installed
 
 bench-operate: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.operate $(ARGS)
+
+bench-delivery: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.delivery $(ARGS)
 
 kafka: | $(BIN)/pip
 	$(BIN)/python -m tests.servers.kafka $(ARGS)
