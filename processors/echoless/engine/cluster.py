@@ -3,11 +3,12 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from concurrent.futures import Future
 from contextlib import suppress
 from threading import Thread
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     Consumer,
@@ -53,12 +54,25 @@ PASSING = ELECTING | {
 """A client recovers from these by itself, and skips nothing."""
 CLOSE_WAIT = 3
 
+Answer = TypeVar("Answer")
 Place = tuple[str, int]
 """A topic and a partition."""
 
 
 class Unreachable(Unavailable):
     """No broker answers. A running worker waits for one; anything else gives up."""
+
+
+def patiently(attempt: Callable[[], Answer]) -> Answer:
+    """Try for as long as it takes the cluster to get over the death of one broker."""
+    deadline = time.monotonic() + TIMEOUT
+    while True:
+        try:
+            return attempt()
+        except KafkaException as failure:
+            if failure.args[0].code() not in PASSING or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
 
 
 def close(*clients: Consumer | Producer) -> None:
@@ -205,15 +219,13 @@ class Cluster:
         return producer
 
     def offsets(self, places: Iterable[Place], spec: OffsetSpec) -> dict[Place, int]:
-        places, deadline = list(places), time.monotonic() + TIMEOUT
-        while True:
-            wait(self.find_leaders(topic for topic, _ in places))
-            try:
-                return {place: answer.result().offset for place, answer in self.ask_offsets(places, spec).items()}
-            except KafkaException as failure:
-                if failure.args[0].code() not in PASSING or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.1)
+        wanted = list(places)
+
+        def attempt() -> dict[Place, int]:
+            futures.wait(self.find_leaders(topic for topic, _ in wanted))
+            return {place: answer.result().offset for place, answer in self.ask_offsets(wanted, spec).items()}
+
+        return patiently(attempt)
 
     def starts(self, places: Iterable[Place]) -> dict[Place, int]:
         return self.offsets(places, OffsetSpec.earliest())

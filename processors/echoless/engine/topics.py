@@ -1,13 +1,14 @@
 """Create the topics that a topology needs, and refuse those that would break a guarantee."""
 
 import time
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from echoless.agents.base import Stage
-from echoless.engine.cluster import MAX_INTERNAL_BYTES, TIMEOUT, Cluster
+from echoless.engine.cluster import ATTEMPT, MAX_INTERNAL_BYTES, TIMEOUT, Cluster, patiently
 from echoless.errors import EcholessError
 from echoless.topology import Plan
 
@@ -83,13 +84,16 @@ def configs(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
     if not topics:
         return {}
     asked = [ConfigResource(ResourceType.TOPIC, name) for name in topics]
-    found = {}
-    for topic, answer in cluster.admin.describe_configs(asked, request_timeout=TIMEOUT).items():
-        try:
-            found[topic.name] = {name: entry.value for name, entry in answer.result().items()}
-        except KafkaException as error:
-            raise EcholessError(f"cannot read the settings of {topic.name}: {error.args[0].str()}") from None
-    return found
+
+    def attempt() -> dict[str, dict[str, str]]:
+        wait(cluster.find_leaders(topics))  # And so a broker that is alive.
+        answers = cluster.admin.describe_configs(asked, request_timeout=ATTEMPT).items()
+        return {topic.name: {name: entry.value for name, entry in answer.result().items()} for topic, answer in answers}
+
+    try:
+        return patiently(attempt)
+    except KafkaException as error:
+        raise EcholessError(f"cannot read the settings of {', '.join(topics)}: {error.args[0].str()}") from None
 
 
 def check(cluster: Cluster, wanted: dict[str, Need], existing: dict[str, int]) -> list[str]:
