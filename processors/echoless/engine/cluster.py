@@ -99,8 +99,10 @@ def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
 class Cluster:
     """The environment may change how clients connect and are tuned, but not what the guarantees rest on."""
 
-    def __init__(self, brokers: str, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, brokers: str, environment: Mapping[str, str] = os.environ, *, name: str = "echoless") -> None:
         self.brokers = brokers
+        self.reader_group = f"{name}.reader"
+        """Never joined, but Kafka checks the right to it, so it has the prefix of the topology's other groups."""
         self.environment = settings_from(environment)
         self._last_error, self._reached, self._all_down = "", False, False
         self._denied = False
@@ -148,7 +150,7 @@ class Cluster:
         why = f" ({self._last_error})" if self._last_error else ""
         raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}")
 
-    def consumer(self, group: str = "echoless.reader", member: str = "reader", **tuning: Any) -> Consumer:
+    def consumer(self, group: str | None = None, member: str = "reader", **tuning: Any) -> Consumer:
         """Reads only what is committed, and commits nothing itself. It joins `group` only if it subscribes."""
         defaults = {
             "client.id": f"echoless-{member}",
@@ -163,7 +165,7 @@ class Cluster:
             "auto.offset.reset": "earliest",
         }
         fixed = {
-            "group.id": group,
+            "group.id": group or self.reader_group,
             "group.protocol": "classic",
             # Eager: each rebalance starts from committed offsets, so no partition is ever half handed over.
             "partition.assignment.strategy": "roundrobin",

@@ -26,7 +26,7 @@ Job = Callable[[Event], None]
 
 def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
     configure_logs()
-    run_all(prepare(plan, Cluster(brokers), state_dir, role, f"{plan.name}.guard")[1])
+    run_all(prepare(plan, Cluster(brokers, name=plan.name), state_dir, role, f"{plan.name}.guard")[1])
 
 
 def prepare(plan: Plan, cluster: Cluster, state_dir: Path, role: str, group: str) -> tuple[Worker, list[Job]]:

@@ -74,6 +74,9 @@ class Worker:
                                 failures = 0
                 except KafkaException as failure:
                     error = failure.args[0]
+                    if error.code() == KafkaError.INCONSISTENT_GROUP_PROTOCOL:
+                        why = f"workers of another engine are in the group {self.group}"
+                        raise EcholessError(f"{why}; stop them before changing the engine") from None
                     if error.code() in HOPELESS:
                         raise EcholessError(f"Kafka refused the worker: {error.str()}") from None
                     log.warning("starting again from the last commit", error=error.name(), detail=error.str())

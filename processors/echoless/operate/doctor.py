@@ -29,7 +29,7 @@ class Finding:
 def examine(plan: Plan, brokers: str) -> list[Finding]:
     """A topic that does not exist is no finding if a worker could create it."""
     try:
-        cluster = Cluster(brokers)
+        cluster = Cluster(brokers, name=plan.name)
         existing = cluster.topics()
     except EcholessError as error:
         return [Finding("connection", str(error))]

@@ -73,7 +73,7 @@ class Sync:
     """Nothing here joins the workers' group. Raises UsageError unless this topology has run on this cluster."""
 
     def __init__(self, plan: Plan, brokers: str) -> None:
-        self.plan, self.cluster = plan, Cluster(brokers)
+        self.plan, self.cluster = plan, Cluster(brokers, name=plan.name)
         topics, found = plan.topics, self.cluster.topics()
         if missing := [t for t in (topics.inbox, topics.changelog, topics.decisions, topics.cases) if t not in found]:
             raise UsageError(f"{plan.name} has not run at {brokers}: there is no topic {missing[0]}")

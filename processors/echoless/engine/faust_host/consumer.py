@@ -1,8 +1,8 @@
 """Faust's aiokafka consumer, with some of its topics left to a worker. All use of Faust's internals is here."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
 import aiokafka
 from aiokafka.errors import KafkaError as FetchError
@@ -16,6 +16,8 @@ from echoless.engine.session import BATCH_MESSAGES
 FETCH_WAIT_MS = 100
 """Faust's 1.5 s would be added to each hop, since a broker is asked for one thing at a time."""
 REBALANCE_WAIT = 1
+
+T = TypeVar("T")
 
 
 class SharedThread(driver.AIOKafkaConsumerThread):
@@ -63,11 +65,21 @@ class SharedThread(driver.AIOKafkaConsumerThread):
             super().verify_event_path(now, tp)
 
     def fetch(self, lease: Lease, offsets: dict[Place, int], timeout: float) -> Fetched:
-        """For the worker's thread."""
+        return self._ask(self._fetch(lease, offsets, timeout))
+
+    def check(self) -> None:
+        """Faust never looks, and would wait in silence for partitions that it has been refused."""
+
+        async def look(coordinator: Any) -> None:
+            coordinator.check_errors()
+
+        if coordinator := self._consumer and self._consumer._coordinator:
+            self._ask(look(coordinator))
+
+    def _ask(self, work: Coroutine[Any, Any, T]) -> T:
+        """From the worker's thread."""
         try:
-            return asyncio.run_coroutine_threadsafe(self._fetch(lease, offsets, timeout), self.thread_loop).result(
-                TIMEOUT
-            )
+            return asyncio.run_coroutine_threadsafe(work, self.thread_loop).result(TIMEOUT)
         except TimeoutError:
             raise Unreachable("Faust's consumer does not answer") from None
         except FetchError as error:

@@ -30,6 +30,9 @@ class Fetcher(Protocol):
     def fetch(self, lease: Lease, offsets: dict[Place, int], timeout: float) -> Fetched:
         """What follows these offsets, or nothing if the lease has ended."""
 
+    def check(self) -> None:
+        """Raises what keeps the app out of its group."""
+
 
 def membership(group: str, generation: int, member_id: str) -> bytes:
     """A place in a group as librdkafka spells it. Sent with a transaction's offsets, it lets Kafka fence the sender."""
@@ -122,6 +125,7 @@ class Member:
                 self.on_assign(self, [TopicPartition(*place) for place in lease.places if place[0] in self.topics])
             return []
         if lease is None or not self.offsets:
+            self.fetcher.check()
             time.sleep(timeout)
             return []
         fetched = self.fetcher.fetch(lease, dict(self.offsets), timeout)
@@ -144,11 +148,11 @@ class Member:
 class HostedCluster(Cluster):
     """Gives the guard's worker the app's place in the app's group. Every other client is as usual."""
 
-    def __init__(self, brokers: str, instead_of: str, group: str, fetcher: Fetcher) -> None:
-        super().__init__(brokers)
-        self.instead_of, self.group, self.fetcher = instead_of, group, fetcher
+    def __init__(self, brokers: str, name: str, group: str, fetcher: Fetcher) -> None:
+        super().__init__(brokers, name=name)
+        self.instead_of, self.group, self.fetcher = f"{name}.guard", group, fetcher
 
-    def consumer(self, group: str = "echoless.reader", member: str = "reader", **tuning: Any) -> Any:
+    def consumer(self, group: str | None = None, member: str = "reader", **tuning: Any) -> Any:
         if group != self.instead_of:
             return super().consumer(group, member, **tuning)
         return Member(self, self.group, self.fetcher, super().consumer(self.group, member))

@@ -70,7 +70,7 @@ class Guest:
         consumer.fetcher.taken |= ours | set(self.changelogs)
         app.topics.add(self.channel)
         brokers = ",".join(driver.server_list(app.transport.url, driver.Transport.default_port))
-        cluster = HostedCluster(brokers, f"{plan.name}.guard", app.conf.id, consumer.fetcher)
+        cluster = HostedCluster(brokers, plan.name, app.conf.id, consumer.fetcher)
         self.worker, jobs = await asyncio.to_thread(
             launch.prepare, plan, cluster, self.state_dir, self.role, app.conf.id
         )

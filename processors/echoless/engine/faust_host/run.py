@@ -52,7 +52,5 @@ async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, stop: 
     await app.stop()
     if isinstance(failure, EcholessError):
         raise failure
-    if type(failure).__name__ == "InconsistentGroupProtocolError":
-        raise EcholessError(f"native workers are running {plan.name}; stop them all before changing the engine")
     if failure is not None:
         raise EcholessError(f"Faust failed: {failure!r}")
