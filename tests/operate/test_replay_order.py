@@ -11,6 +11,7 @@ from echoless.cli import spelling
 from echoless.core.inputs import Source
 from echoless.errors import UsageError
 from echoless.formats.base import Message
+from echoless.operate.masking import masked
 from echoless.operate.scopes import Scope
 from echoless.operate.settle import typed
 from echoless.topology import load
@@ -107,6 +108,18 @@ def test_a_value_that_does_not_fit_is_refused(field, text):
 def test_a_scope_that_would_stop_nothing_is_refused(name):
     with pytest.raises(UsageError):
         Scope.parse(name).check(load(topology()))
+
+
+def test_what_a_target_says_of_a_sensitive_value_is_hidden():
+    secret = topology()
+    secret["entities"]["customer"]["fields"]["name"]["sensitive"] = True
+    guard = Guard(secret)
+    [write] = [sent.value for sent in guard.feed("crm", event("e", "Topsecret")) if sent.topic == "erp.writes"]
+    receipt = {name: write[name] for name in ("write_id", "system", "entity", "key")}
+    sent = guard.feed("shop.receipts", receipt | {"status": "rejected", "detail": "Topsecret is taken"})
+    found = [message.value for message in sent if message.topic in ("shop.cases", "shop.dead-letter")]
+    assert ["Topsecret" in each["detail"] for each in found] == [True, True]
+    assert "Topsecret" not in str([masked(guard.plan, each) for each in found])
 
 
 def test_a_time_needs_its_zone():

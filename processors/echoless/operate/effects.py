@@ -37,7 +37,7 @@ class Effects:
     planned: list[PlannedWrite] = field(default_factory=list)
     """In a preview, each write."""
     cases: dict[str, CaseMessage] = field(default_factory=dict)
-    """In a preview, the cases that it opened or changed and left open, masked."""
+    """In a preview, the cases that it opened, changed or closed, masked."""
 
     def count(self, decisions: Iterable[DecisionMessage]) -> None:
         for decision in decisions:
@@ -61,9 +61,7 @@ class Effects:
             if topic == plan.topics.decisions:
                 self.count([loads(value)])
             elif topic == plan.topics.cases:
-                self.cases.pop(key.decode(), None)
-                if (case := loads(value))["open"]:
-                    self.cases[case["case_id"]] = masked(plan, case)
+                self.cases[key.decode()] = masked(plan, loads(value))
             elif topic in writes:
                 write = loads(value)
                 values = plan.entities[write["entity"]].ends[write["system"]].paths.pick(write["data"])

@@ -22,6 +22,7 @@ VERDICTS = {
     "stale": "reported an outdated {}",
     "unchanged": "spelled {} differently, with the same meaning",
 }
+DRIFTED = "differs from another system in {}, which waits for a person"
 RECEIPTS = {
     "applied": "applied",
     "unchanged": "already had the values of",
@@ -113,7 +114,8 @@ def deeds(decision: DecisionMessage, writes: str) -> str:
         del fields[EXISTS]
     for verdict, phrase in VERDICTS.items():
         if named := ["the record's existence" if f == EXISTS else f for f, got in fields.items() if got == verdict]:
-            done.append(phrase.format(listed(named)))
+            drifted = verdict == "held" and "drift" in decision.get("cases", {}).values()
+            done.append((DRIFTED if drifted else phrase).format(listed(named)))
     if done:
         return "; it also ".join(done)
     if "invalid_event" in decision.get("cases", {}).values():

@@ -1,11 +1,14 @@
 """The one place that hides the values of fields marked `sensitive` from whoever is looking."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
 from echoless.topology import Plan
 
 MASK = "(hidden)"
+TARGETS_WORDS = re.compile(r"(appl\w+ write \w+: ).*", re.DOTALL)
+"""What a target said when it refused a write, which may quote a value."""
 
 Found = TypeVar("Found", bound=Mapping[str, Any])
 
@@ -30,6 +33,7 @@ def masked(plan: Plan, found: Found) -> Found:
     if not sensitive(plan, found["entity"]):
         return found
     shown = {**found, "fields": mask_fields(plan, found["entity"], found["fields"])}
+    shown["detail"] = TARGETS_WORDS.sub(rf"\1{MASK}", found["detail"])
     if shown.get("original") is not None:
         shown["original"] = MASK
     return cast(Found, shown)

@@ -145,10 +145,12 @@ class Replay:
                     with sync.snapshot(partition) as snapshot:
                         report.replayed.try_on(self.plan, snapshot, spooled(spool, concerned))
                         report.released.try_on(self.plan, snapshot, commands)
-        still_open = {case["case_id"]: masked(self.plan, case) for case in sync.cases() if case["record"] in concerned}
-        still_open |= report.replayed.cases | report.released.cases
-        report.conflicts = [case for case in still_open.values() if case["reason"] == "conflict"]
-        report.to_reconcile = sorted({case["record"] for case in still_open.values() if case["reason"] in NOT_IN_STEP})
+        latest = {case["case_id"]: masked(self.plan, case) for case in sync.cases() if case["record"] in concerned}
+        still_open = [
+            case for case in (latest | report.replayed.cases | report.released.cases).values() if case["open"]
+        ]
+        report.conflicts = [case for case in still_open if case["reason"] == "conflict"]
+        report.to_reconcile = sorted({case["record"] for case in still_open if case["reason"] in NOT_IN_STEP})
         return report
 
     def fillers(self, signed: Signature, report: Report) -> Iterator[Filler]:
