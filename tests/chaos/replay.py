@@ -38,7 +38,13 @@ def undisturbed(brokers, plan, partition):
 
 
 def differing(ours, theirs, prefixes):
-    return sum(ours.get(key) != theirs.get(key) for key in {*ours, *theirs} if key[:1] in prefixes)
+    keys = [key for key in {*ours, *theirs} if key[:1] in prefixes and ours.get(key) != theirs.get(key)]
+    return sum(meaning(key, ours.get(key)) != meaning(key, theirs.get(key)) for key in keys)
+
+
+def meaning(key, row):
+    """A time of 0 is spelled 0.0 once its row has been read back, which depends on where batches end."""
+    return orjson.loads(row) if row and key[:1] == RECORD else row
 
 
 def local_rows(path):

@@ -15,6 +15,8 @@ from echoless.engine.task import Task
 
 RESTORE_SLICE = 1.0
 """Seconds. Between slices the worker answers the group and serves the partitions that are ready."""
+HEAD_START = 5.0
+"""Seconds of restoring before waiting for the last owner's transaction, which may be timing out meanwhile."""
 
 log = structlog.get_logger()
 
@@ -29,9 +31,9 @@ class Assignment:
         self.restoring: Tail | None = None
         self.partitions: dict[str, int] = {}
         self.drain = Drain(cluster)
-        self._restored, self._began = 0, 0.0
+        self._restored, self._began, self._settled = 0, 0.0, False
 
-    def take_over(self, consumer: Consumer, stages: dict[str, Stage], stores: Stores) -> None:
+    def take_over(self, stages: dict[str, Stage], stores: Stores) -> None:
         cluster = self.cluster
         logs = {place: topic for place in self.places if (topic := stages[place[0]].changelog)}
         disks = stores.hold({place: f"{log}-{place[1]}" for place, log in logs.items()})
@@ -39,22 +41,16 @@ class Assignment:
             return
         self.partitions = cluster.topics(TIMEOUT)
         ids = cluster.identities({*logs.values(), *(topic for topic, _ in self.places)})
-        # This waits for the last owner's open transaction, so the changelog's end is read only afterwards.
-        for at in consumer.committed([TopicPartition(*place) for place in self.places], TIMEOUT):
-            if at.error is not None:
-                raise KafkaException(at.error)
-            place = at.topic, at.partition
+        for place in self.places:
             changelog_id = ids[logs[place]] if place in logs else ""
-            task = Task(stages[at.topic], *place, at.offset, ids[at.topic], changelog_id, disks.get(place))
-            task.vouched = at.metadata == task.topic_id
-            self.tasks[place] = task
+            self.tasks[place] = Task(stages[place[0]], *place, -1, ids[place[0]], changelog_id, disks.get(place))
         stateful = {task.log: task for task in self.tasks.values() if task.disk}
         starts, ends = cluster.starts(stateful), cluster.ends(stateful)
         offsets = {place: task.restore_from(starts[place], ends[place]) for place, task in stateful.items()}
         self.restoring, self._began = Tail(cluster, offsets), time.monotonic()
         log.info("partitions assigned", count=len(self.tasks), to_restore=sum(ends.values()) - sum(offsets.values()))
 
-    def restore(self) -> None:
+    def restore(self, consumer: Consumer) -> None:
         """Read the changelogs for a while, and start each task whose state is whole."""
         tail = self.restoring
         if tail is None:
@@ -68,6 +64,10 @@ class Assignment:
             for place in logs.keys() & waiting.keys():
                 waiting[place].restore(logs[place])
                 self._restored += len(logs[place])
+        if not self._settled:
+            if tail.behind and time.monotonic() < self._began + HEAD_START:
+                return
+            self.settle(consumer, tail)
         for task in self.tasks.values():
             if task.agent is None and not (task.disk and task.log in tail.behind):
                 task.start()
@@ -76,6 +76,16 @@ class Assignment:
             log.info("ready", partitions=len(self.tasks), restored=self._restored, seconds=seconds)
             self.restoring = None
             tail.close()
+
+    def settle(self, consumer: Consumer, tail: Tail) -> None:
+        """Reading the offsets waits for the last owner's open transaction. Only then is the changelog's end final."""
+        for at in consumer.committed([TopicPartition(*place) for place in self.places], TIMEOUT):
+            if at.error is not None:
+                raise KafkaException(at.error)
+            task = self.tasks[at.topic, at.partition]
+            task.offset, task.vouched = at.offset, at.metadata == task.topic_id
+        tail.look_again()
+        self._settled = True
 
     def close(self) -> None:
         for task in self.tasks.values():

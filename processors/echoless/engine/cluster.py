@@ -3,6 +3,7 @@
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
 from concurrent.futures import Future
@@ -53,6 +54,9 @@ PASSING = ELECTING | {
 }
 """A client recovers from these by itself, and skips nothing."""
 CLOSE_WAIT = 3
+
+# The next holder of the producer's ID aborts it, or else its timeout does.
+warnings.filterwarnings("ignore", "Producer abort_transaction failed during close")
 
 Answer = TypeVar("Answer")
 Place = tuple[str, int]

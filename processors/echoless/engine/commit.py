@@ -10,13 +10,15 @@ from typing import Any
 from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Output
-from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.cluster import Cluster, Place
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
 BATCH_BYTES = 6 * 1024 * 1024
 SLOW = 2.0
 """Seconds for a commit: well within the transaction's timeout."""
+GIVE_UP = 12
+"""Seconds for a step of a commit. By then the transaction has timed out, and a shutdown may be waiting."""
 
 
 class Pace:
@@ -74,12 +76,12 @@ def send_offsets(producer: Producer, membership: bytes, tasks: list[Task]) -> No
     """Offsets are what the group fences, so they go with every change of state, even one that no message brought."""
     if tasks:
         offsets = [TopicPartition(task.topic, task.partition, max(task.offset, 0), task.topic_id) for task in tasks]
-        producer.send_offsets_to_transaction(offsets, membership, TIMEOUT)
+        producer.send_offsets_to_transaction(offsets, membership, GIVE_UP)
 
 
 def finish(producer: Producer) -> None:
     """Without a timeout it would wait for as long as the brokers are down."""
-    producer.commit_transaction(TIMEOUT)
+    producer.commit_transaction(GIVE_UP)
 
 
 def save(tasks: list[Task]) -> None:

@@ -98,10 +98,10 @@ class Session:
                 self.check_errors(messages)
         if self.offered is not None:
             self.assignment, self.offered = self.offered, None
-            self.assignment.take_over(self.consumer, self.stages, self.stores)
+            self.assignment.take_over(self.stages, self.stores)
         if self.assignment is None:
             return
-        self.assignment.restore()
+        self.assignment.restore(self.consumer)
         while messages := self.control_tail.poll(0):
             for message in messages:
                 self.control.apply(message.key(), message.value())
@@ -200,7 +200,8 @@ class Session:
     def tick(self, assignment: Assignment, now: float, out: list[Output]) -> None:
         self.ticked = now
         self.stores.sweep()
-        offsets = {place: task.offset for place, task in assignment.tasks.items() if task.stage.tick}
+        # Until a task has started, its offset is not known to be true.
+        offsets = {p: task.offset if task.agent else -1 for p, task in assignment.tasks.items() if task.stage.tick}
         marks: dict[str, list[tuple[str, int, int, float]]] = {}
         for (topic, partition), drained in assignment.drain.marks(offsets, now).items():
             mark = topic, partition, assignment.partitions[topic], drained

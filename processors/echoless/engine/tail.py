@@ -31,6 +31,13 @@ class Tail:
         self._consumer = cluster.consumer()
         self._consumer.assign([TopicPartition(*place, start) for place, start in starts.items()])
         self._progress_at = time.monotonic()
+        self._cluster = cluster
+        self._reached = dict(starts)
+
+    def look_again(self) -> None:
+        """Go on to where the partitions end now."""
+        before, self.ends = self.ends, self._cluster.ends(self.ends)
+        self.behind |= {place for place, end in self.ends.items() if end > max(before[place], self._reached[place])}
 
     def __enter__(self) -> Self:
         return self
@@ -51,9 +58,12 @@ class Tail:
             elif error.code() != KafkaError._PARTITION_EOF:
                 if error.code() not in PASSING:
                     raise KafkaException(error)
-            elif message.offset() >= self.ends[place := (message.topic(), message.partition())]:
+            else:
                 # Markers, aborts and compaction leave gaps, so there may be no message just before the end.
-                self.behind.discard(place)
+                place = message.topic(), message.partition()
+                self._reached[place] = message.offset()
+                if message.offset() >= self.ends[place]:
+                    self.behind.discard(place)
         if self.behind:
             for at in self._consumer.position([TopicPartition(*place) for place in self.behind]):
                 if at.offset >= self.ends[at.topic, at.partition]:
