@@ -9,7 +9,7 @@ from itertools import islice
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, TopicPartition
@@ -22,12 +22,13 @@ from echoless.codec import loads
 from echoless.core.inputs import Assign, Erase, Input, Note, Release, Repair, Resolve
 from echoless.engine.cluster import TIMEOUT, Cluster, Place
 from echoless.engine.commit import publish
-from echoless.engine.rocks import RocksStore
 from echoless.engine.tail import Tail, read_control
 from echoless.errors import EcholessError, UsageError
 from echoless.messages import CaseMessage, DecisionMessage
-from echoless.operate.snapshot import Snapshot
 from echoless.topology import Plan
+
+if TYPE_CHECKING:
+    from echoless.operate.snapshot import Snapshot
 
 PER_TRANSACTION = 5000
 WORKER_GRACE = 5
@@ -125,8 +126,12 @@ class Sync:
                 yield case
 
     @contextmanager
-    def snapshot(self, partition: int) -> Iterator[Snapshot]:
+    def snapshot(self, partition: int) -> Iterator["Snapshot"]:
         """One partition's state, rebuilt from the changelog in a private temporary folder."""
+        # Loading the guard and its store would slow every command that only reads.
+        from echoless.engine.rocks import RocksStore
+        from echoless.operate.snapshot import Snapshot
+
         with TemporaryDirectory(prefix="echoless-") as folder:
             store = RocksStore(Path(folder) / "state")
             try:
