@@ -73,7 +73,7 @@ class Run(ExitStack):
         producer = Producer({"bootstrap.servers": self.brokers, "queue.buffering.max.messages": 0, "linger.ms": 50})
         for n in numbers:
             order = f'"event_id": "e", "entity": "order", "key": "o{n}", "data": {{"sku": "tea"}}'
-            write = "" if topic == "form" else f', "write_id": "w{n}", "op": "create"'
+            write = "" if topic == "form" else f', "write_id": "w{n}", "op": "create", "delivered": true'
             producer.produce(self.topic(topic), f"{{{order}{write}}}", f"o{n}")
         producer.flush()
 

@@ -84,6 +84,8 @@ class WriteMessage(TypedDict):
     expected: dict[str, Any]
     """What the target should hold when this write arrives."""
     etag: NotRequired[str]
+    delivered: NotRequired[bool]
+    """Echoless applies this write itself."""
     recover: NotRequired[Recovery]
     """An operator asks again about a write with an unknown outcome. `repeat` is that same write."""
     issued_at: NotRequired[float]

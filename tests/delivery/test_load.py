@@ -25,8 +25,9 @@ TURN = 0.05
 class World:
     """Three partitions and a target that answers by the next turn."""
 
-    def __init__(self, answer, **deliver):
-        http = {"url": "http://api.test", "create": "POST /orders", "idempotency": {"remembers": "24h"}}
+    def __init__(self, answer, keyed=True, **deliver):
+        http = {"url": "http://api.test", "create": "POST /orders"}
+        http |= {"idempotency": {"remembers": "24h"}} if keyed else {}
         self.plan = load(topology({"http": http} | deliver, {"sku": {"type": "text"}}, "action"))
         self.answer, self.now, self.calls, self.out, self.busy = answer, 1000.0, [], [], 0
         outlet = Outlet([self.plan.entities["thing"].ends["dst"]], {"thing": self}, random.Random(1).random)
@@ -41,7 +42,9 @@ class World:
 
     def add(self, keys):
         for key in keys:
-            value = dumps(write(str(key), op="create", write_id=f"{key}-{self.agents[key % 3].queues.next_seq}"))
+            value = dumps(
+                write(str(key), op="create", delivered=True, write_id=f"{key}-{self.agents[key % 3].queues.next_seq}")
+            )
             self.agents[key % 3].handle([Message(Source("w", 0, 0, self.now), None, value)], self.now, self.out)
 
     def run(self, seconds, each_turn=lambda: None):
@@ -104,6 +107,13 @@ def test_r4_r5_writes_wait_through_an_outage_and_ramp_up_after_it():
     assert turns[0] == 1
     assert all(count <= 2 * max(turns[:index]) + 1 for index, count in enumerate(turns) if index)
     assert world.statuses() == {"applied": 2000}
+
+
+def test_an_outage_that_hides_every_outcome_makes_few_cases():
+    world = World(lambda *_: LOST, keyed=False)
+    world.add(range(2000))
+    world.run(600)
+    assert 0 < world.statuses()["unknown"] == len(world.calls) < 30
 
 
 def test_when_half_of_all_calls_fail_retries_stay_within_the_budget_and_the_probes():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.delivery.rig import Rig, records_api, topology, until
+from tests.delivery.rig import Desk, Rig, records_api, topology, until
 from tests.servers.api import Api
 
 KEYS = {"idempotency": {"remembers": "24h"}}
@@ -127,6 +127,14 @@ def test_a_partition_that_comes_straight_back_keeps_its_calls(api):
         rig.rebalance()
         rig.run()
     assert (rig.statuses(), len(api.writes())) == (["applied"], 1)
+
+
+def test_writes_from_before_the_deliver_block_are_not_applied_again(api):
+    file = topology(None, {"sku": {"type": "text"}}, "action")
+    with orders(api, **KEYS) as rig:
+        rig.take(Desk(file).change("o1", ORDER))
+        rig.run()
+    assert (rig.statuses(), api.seen) == (["unknown"], [])
 
 
 def test_a6_no_blind_repeat_once_the_key_may_be_forgotten(api):

@@ -176,6 +176,8 @@ def issue(
     }
     if record.account is not None:
         message["account"] = record.account
+    if end.delivered:
+        message["delivered"] = True
     step.writes.append((end, message, list(data)))
     return message
 

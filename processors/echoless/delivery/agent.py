@@ -26,6 +26,7 @@ STATUSES: dict[Kind, ReceiptStatus] = {
     Kind.UNKNOWN: "unknown",
 }
 INTERRUPTED = Result(Kind.UNKNOWN, "the worker ended, or lost the partition, during the call")
+NOT_OURS = Result(Kind.UNKNOWN, "it was made before the system had `deliver`, so another consumer may have applied it")
 WATCH_EVERY = 10
 
 _decode = decoder(Write).decode
@@ -51,6 +52,9 @@ class DeliveryAgent(Agent):
             entity = self.plan.entities.get(write.entity)
             if entity and self.outlet.system in entity.ends and write.entity not in self.outlet.ends:
                 continue  # Another consumer of this topic applies that entity.
+            if not write.delivered:
+                self.answer(write, NOT_OURS, out)
+                continue
             entry = Entry(self.queues.next_seq, write, message.source.at)
             if write.recover:
                 entry.doubt_since, entry.doubt_until = write.issued_at or 1.0, now
@@ -63,8 +67,7 @@ class DeliveryAgent(Agent):
             if (result := call.result) is None:
                 self.running.append((entry, call, ticket))
             else:
-                self.outlet.running -= 1
-                self.outlet.pace.note(ticket, call.started, result, now, busy)
+                self.outlet.note(call, ticket, result, now, busy)
                 self.conclude(entry, result, now, out)
         self.dispatch(now, out)
         if now - self.watched >= WATCH_EVERY:
@@ -147,14 +150,19 @@ class DeliveryAgent(Agent):
             self.queues.schedule(entry)
         else:
             self.finish(entry, ending, out)
+            if ending.kind is Kind.UNKNOWN:
+                pace.spare(now)
 
     def finish(self, entry: Entry, result: Result, out: list[Output]) -> None:
         for write in self.queues.finish(entry):
-            value = dumps(receipt(self.outlet.system, write, result))
-            if len(value) > MAX_CHANGE_BYTES:
-                too_large = Result(Kind.REFUSED, "the target holds other values, which are too large to report")
-                value = dumps(receipt(self.outlet.system, write, too_large))
-            out.append((self.plan.topics.receipts, BY_KEY, record_of(write).encode(), value, None))
+            self.answer(write, result, out)
+
+    def answer(self, write: Write, result: Result, out: list[Output]) -> None:
+        value = dumps(receipt(self.outlet.system, write, result))
+        if len(value) > MAX_CHANGE_BYTES:
+            too_large = Result(Kind.REFUSED, "the target holds other values, which are too large to report")
+            value = dumps(receipt(self.outlet.system, write, too_large))
+        out.append((self.plan.topics.receipts, BY_KEY, record_of(write).encode(), value, None))
 
     def watch(self, now: float, out: list[Output]) -> None:
         self.watched, queues = now, self.queues

@@ -27,6 +27,7 @@ class Write(Struct, gc=False, omit_defaults=True):
     origin_system: str | None = None
     recover: Recovery | None = None
     issued_at: float | None = None
+    delivered: bool = False
 
     @property
     def our_key(self) -> str:

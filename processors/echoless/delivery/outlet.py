@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from math import ceil
 
+import structlog
+
 from echoless.core.step import Signal
-from echoless.delivery.calls import Call, Target
+from echoless.delivery.calls import Call, Result, Target
 from echoless.delivery.pace import Pace, Ticket
 from echoless.topology import End
 
 OUTAGE_AFTER = 60
 REMIND = 60
+
+log = structlog.get_logger()
 
 
 class Outlet:
@@ -39,6 +43,15 @@ class Outlet:
             return 0
         self._waiting[who] = self._waiting.pop(who)
         return min(free, ceil(self.pace.limit / len(self._waiting)))
+
+    def note(self, call: Call, ticket: Ticket, result: Result, now: float, running: int) -> None:
+        """A call has ended, while `running` were under way."""
+        was_down = self.pace.down_since is not None
+        self.running -= 1
+        self.pace.note(ticket, call.started, result, now, running)
+        if was_down != (self.pace.down_since is not None):
+            event = "a target takes writes again" if was_down else "a target is not taking writes"
+            log.warning(event, system=self.system, fault=self.pace.fault)
 
     def leave(self, who: object) -> None:
         self._waiting.pop(who, None)

@@ -17,6 +17,7 @@ CALM_AFTER = 5
 DOWN_AFTER = 10
 """Failures in a row."""
 FIRST_GAP, MAX_GAP = 0.25, 5.0
+MAX_COSTLY_GAP = 300
 MAX_RETRY_AFTER = 6 * 3600
 FAILURES = (Kind.UNAVAILABLE, Kind.UNKNOWN)
 
@@ -93,11 +94,16 @@ class Pace:
             step = 1 if self.limit < self.slow_start_until else 1 / max(self.limit, GROW_AFTER)
             self.limit = min(self.limit + step, self.ceiling)
 
+    def spare(self, now: float) -> None:
+        """A call has ended in a case. Where every probe may, the wait doubles with the length of the outage."""
+        if self.down_since is not None:
+            self.probe_at = max(self.probe_at, now + min(now - self.down_since, MAX_COSTLY_GAP))
+
     def slow_down(self, ticket: Ticket, started: float, result: Result, now: float) -> None:
         self.streak, self.fault = self.streak + 1, result.why
         self.paused_until = max(self.paused_until, now + min(result.retry_after, MAX_RETRY_AFTER))
-        # Calls that were already under way say nothing of the new limit.
-        cuts = (result.overloaded or self.failing > 0.5) and started > self.cut_at
+        # A write that fails again says more about its record, and one already under way nothing about the new limit.
+        cuts = ((result.overloaded and ticket is Ticket.FIRST) or self.failing > 0.5) and started > self.cut_at
         goes_down = self.down_since is None and (self.streak >= DOWN_AFTER or (cuts and self.limit < 2))
         if goes_down:
             self.down_since = now
