@@ -4,9 +4,9 @@ Faust's own order loses events: it writes a table before the outputs are safe, a
 that is still in hand. So its acknowledgements, producer and table recovery are not used for Echoless's topics.
 """
 
-from importlib.util import find_spec
-
 from echoless.errors import UsageError
 
-if find_spec("faust") is None:
-    raise UsageError("the Faust engine is not installed: pip install 'echoless[faust]'")
+try:
+    import faust  # noqa: F401
+except ModuleNotFoundError:
+    raise UsageError("the Faust engine is not installed: pip install 'echoless[faust]'") from None

@@ -1,6 +1,7 @@
 """Faust's aiokafka consumer, with some of its topics left to a worker. All use of Faust's internals is here."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ from echoless.engine.session import BATCH_MESSAGES
 FETCH_WAIT_MS = 100
 """Faust's 1.5 s would be added to each hop, since a broker is asked for one thing at a time."""
 REBALANCE_WAIT = 1
+HANDOVER_WAIT = 5
+"""Seconds for the batch in hand to commit. After that Kafka refuses it, and the next owner does it again."""
 
 T = TypeVar("T")
 
@@ -25,6 +28,10 @@ class SharedThread(driver.AIOKafkaConsumerThread):
     taken: frozenset[str] = frozenset()
     """The topics that Faust's streams, seeks and recovery must leave alone."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.holders: set[object] = set()
+
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         # Faust has no setting for either.
@@ -32,7 +39,9 @@ class SharedThread(driver.AIOKafkaConsumerThread):
         return consumer
 
     async def on_partitions_revoked(self, revoked: Any) -> None:
-        self.lease = None
+        self.lease, deadline = None, time.monotonic() + HANDOVER_WAIT
+        while self.holders and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
         await super().on_partitions_revoked(revoked)
 
     async def on_partitions_assigned(self, assigned: Any, generation_id: int = 0) -> None:

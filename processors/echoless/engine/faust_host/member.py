@@ -26,6 +26,8 @@ class Lease:
 
 class Fetcher(Protocol):
     lease: Lease | None
+    holders: set[object]
+    """The members that may still commit under the last lease."""
 
     def fetch(self, lease: Lease, offsets: dict[Place, int], timeout: float) -> Fetched:
         """What follows these offsets, or nothing if the lease has ended."""
@@ -95,7 +97,7 @@ class Member:
         if outsider.consumer_group_metadata() != membership(group, -1, ""):
             raise EcholessError("this version of confluent-kafka cannot commit for a Faust app; use the native engine")
         self.cluster, self.group, self.fetcher = cluster, group, fetcher
-        self.committed, self.close = outsider.committed, outsider.close
+        self.outsider, self.committed = outsider, outsider.committed
         self.lease: Lease | None = None
         self.offsets: dict[Place, int] = {}
 
@@ -103,6 +105,10 @@ class Member:
         self, topics: list[str], on_assign: Callable[..., None], on_revoke: Callable[..., None], *_: Any
     ) -> None:
         self.topics, self.on_assign, self.on_revoke = topics, on_assign, on_revoke
+
+    def close(self) -> None:
+        self.fetcher.holders.discard(self)
+        self.outsider.close()
 
     def memberid(self) -> str:
         assert self.lease is not None
@@ -121,7 +127,9 @@ class Member:
         if (lease := self.fetcher.lease) is not self.lease:
             self.lease, self.offsets = lease, {}
             self.on_revoke()
+            self.fetcher.holders.discard(self)
             if lease is not None:
+                self.fetcher.holders.add(self)
                 self.on_assign(self, [TopicPartition(*place) for place in lease.places if place[0] in self.topics])
             return []
         if lease is None or not self.offsets:
