@@ -93,6 +93,8 @@ def test_an_added_system_gets_only_later_edits():
         ({}, {"ignore_case": True}, "Ada Lovelace"),
         ({"ignore_case": True}, {}, "ADA LOVELACE"),
         ({}, {"type": "email"}, "Ada Lovelace"),
+        ({"normaliser": "string:capwords"}, {}, "ada lovelace"),
+        ({}, {"normaliser": "string:capwords"}, "Ada Lovelace"),
         ({}, {"stored": {"erp": {"max_length": 3}}}, "Ada Lovelace"),
         ({"stored": {"erp": {"max_length": 3}}}, {"stored": {"erp": {"max_length": 8}}}, "Ada"),
         ({"stored": {"erp": {"max_length": 3}}}, {}, "Ada"),
