@@ -10,6 +10,7 @@ from functools import partial
 from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from echoless.engine.cluster import patiently
 from tests.chaos.fleet import wait_for
 from tests.chaos.launcher import STEPS
 from tests.chaos.systems import SYSTEMS
@@ -148,10 +149,9 @@ def rewind_group(run, seat, random):
     """As Kafka's own tool does it, with every worker stopped. The inbox goes back to its start, or on to its end."""
     run.stop_workers()
     group, moved = f"{run.plan.name}.guard", []
-    (answer,) = run.admin.list_consumer_group_offsets(
-        [ConsumerGroupTopicPartitions(group)], require_stable=True
-    ).values()
-    for at in sorted(answer.result().topic_partitions, key=lambda at: (at.topic, at.partition)):
+    asked = [ConsumerGroupTopicPartitions(group)]
+    found = patiently(lambda: run.admin.list_consumer_group_offsets(asked, require_stable=True)[group].result())
+    for at in sorted(found.topic_partitions, key=lambda at: (at.topic, at.partition)):
         if at.topic in run.plan.sources:
             moved.append(TopicPartition(at.topic, at.partition, max(at.offset - random.randrange(1000), 0)))
             run.rewound.append((at.topic, at.partition, range(moved[-1].offset, at.offset)))

@@ -43,6 +43,7 @@ class Seat:
         self._command = [sys.executable, "-m", "tests.chaos.launcher", "run", *arguments, "--state-dir", folder]
         path = os.pathsep.join([str(ROOT), str(ROOT / "processors")])
         self._env = os.environ | env | {"CHAOS_ORDERS": str(self.orders), "PYTHONPATH": path}
+        self._env["PYTHONDONTWRITEBYTECODE"] = "1"  # On the full disk it would be left cut short.
         self.lives = []
         self.wanted = False
         """It should be running, so an exit is the worker's own doing."""
