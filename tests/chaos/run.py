@@ -214,7 +214,7 @@ class Run:
         verdict, seats = self.verdict, [*self.seats, self.newcomer]
         folders, numbers = [seat.folder for seat in seats], range(self.plan.partitions if self.native else 0)
         with ProcessPoolExecutor(min(os.cpu_count(), 4), multiprocessing.get_context("spawn")) as pool:
-            judged = pool.submit(checker.judge, self.brokers, self.plan.name, self.rewound, self.native)
+            judged = pool.submit(checker.judge, self.brokers, self.plan.name, self.rewound, True)
             compared = [pool.submit(replay.compare, self.brokers, self.file, folders, number) for number in numbers]
         figures, verdict.wrong = judged.result()
         verdict.figures |= figures
