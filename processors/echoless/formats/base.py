@@ -134,13 +134,13 @@ def number(raw: Any) -> int | Decimal | None:
     return raw if type(raw) in (int, Decimal) else None
 
 
-def microseconds(raw: Any) -> int | None:
+def since_epoch(raw: Any) -> timedelta | None:
     """An ISO 8601 time since 1970. One with no offset is UTC: metadata is only compared within its own system."""
     try:
         moment = datetime.fromisoformat(raw)
     except (TypeError, ValueError):
         return None
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // timedelta(microseconds=1)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH
 
 
 def version_of(raw: Any) -> Version | None:
@@ -151,17 +151,18 @@ def version_of(raw: Any) -> Version | None:
     parts = [number(part) for part in (raw if type(raw) is list else [raw])]
     if 0 < len(parts) <= 16 and None not in parts:
         return parts
-    if (moment := microseconds(raw)) is None:
+    if (elapsed := since_epoch(raw)) is None:
         raise BadEvent("version must be a number, a list of numbers or an ISO 8601 time")
-    return [moment]
+    return [elapsed // timedelta(microseconds=1)]
 
 
 def time_of(raw: Any) -> float | None:
     """Seconds since 1970, from an ISO 8601 time or a count of seconds or milliseconds."""
     if raw is None:
         return None
-    if (count := number(raw)) is not None and 0 <= count < 10**14:
+    is_spelled = type(raw) is str and "-" in raw
+    if not is_spelled and (count := number(raw)) is not None and 0 <= count < 10**14:
         return float(count) / (1000 if count >= 10**11 else 1)  # Seconds reach that only in the year 5138.
-    if (moment := microseconds(raw)) is None:
+    if (elapsed := since_epoch(raw)) is None:
         raise BadEvent("the time of the event must be ISO 8601, or seconds or milliseconds since 1970")
-    return moment / 1e6
+    return elapsed.total_seconds()

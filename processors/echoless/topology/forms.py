@@ -91,6 +91,9 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
     def key_of(raw: Any) -> Hashable:
         return None if is_empty(raw) else key(raw)
 
+    def plain_key_of(raw: Any) -> Hashable:
+        return None if raw is None or (type(raw) is str and not raw.strip()) else key(raw)
+
     def read_of(raw: Any) -> Any:
         if is_empty(raw):
             return raw if blank is None and filler is None else blank
@@ -106,7 +109,7 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
     return Form(
         path=".".join(steps),
         steps=steps,
-        key=key_of,
+        key=plain_key_of if is_empty is is_blank else key_of,
         read=_same if plain else read_of,
         write=_same if plain and write is _same else write_of,
         exact=field.type not in ("json", "set") and not any(isinstance(c, bool) for c in stored.values.values()),

@@ -28,11 +28,20 @@ _SPELLINGS = [
         r"(?P<day>\d\d?)(?P<either>[-/.]) ?(?P<month>\d\d?)(?P=either) ?(?P<year>\d{4})",
     )
 ]
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][0-2]\d:\d\d:\d\d(\.\d{1,12})?(?:Z|[+-]\d\d:[0-5]\d)?)?", re.ASCII)
+"""What nearly every system sends, and the standard library reads quickly."""
 _EXPECTED = "expected a date such as 2027-01-31, or a time such as 2027-01-31T09:30:00Z"
 
 
 def _parse(raw: Any) -> tuple[datetime, str]:
     """The time to the second, with a zone only if it names one, and the digits of its fraction."""
+    if type(raw) is str and (iso := _ISO.fullmatch(raw)):
+        try:
+            if fraction := iso[1]:
+                return datetime.fromisoformat(raw.replace(fraction, "")), fraction[1:].rstrip("0")
+            return datetime.fromisoformat(raw), ""
+        except ValueError:
+            raise BadValue(_EXPECTED) from None
     if type(raw) is int and 10**7 <= raw < 10**8:
         raw = str(raw)
     if isinstance(raw, str) and len(raw := raw.strip()) <= 80:

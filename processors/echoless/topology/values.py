@@ -35,14 +35,15 @@ def text(raw: Any) -> str:
     if isinstance(raw, str):
         if "\r" in raw:
             raw = raw.replace("\r\n", "\n").replace("\r", "\n")
-        return normalize("NFC", raw).strip()
+        return (raw if raw.isascii() else normalize("NFC", raw)).strip()
     if type(raw) in (int, Decimal):
         return format(Decimal(number(raw)), "f")
     raise BadValue("expected text")
 
 
 def caseless_text(raw: Any) -> str:
-    return normalize("NFC", text(raw).casefold())
+    folded = text(raw).casefold()
+    return folded if folded.isascii() else normalize("NFC", folded)
 
 
 def number(raw: Any) -> int | Decimal:
@@ -54,7 +55,8 @@ def number(raw: Any) -> int | Decimal:
         if len(raw) <= 2 * MAX_DIGITS + 2:
             if not _NUMBER.fullmatch(raw):
                 raise BadValue("expected a number such as 1234.5, with no thousands separator, decimal comma or unit")
-            return number(Decimal(raw))
+            is_short = len(raw) <= MAX_DIGITS and "e" not in raw and "E" not in raw
+            return Decimal(raw) if is_short else number(Decimal(raw))
     elif isinstance(raw, Decimal) and raw.is_finite():
         if raw.adjusted() < MAX_DIGITS and int(raw.as_tuple().exponent) >= -MAX_DIGITS:
             return raw
@@ -80,12 +82,33 @@ def boolean(raw: Any) -> bool:
     raise BadValue("expected true or false (or yes/no, y/n, t/f, on/off, 1/0)")
 
 
-def phone(raw: Any, region: str | None) -> str:
+class Phone:
+    """A phone number's key. Parsing is slow, so it is left for the rare two numbers that end alike."""
+
+    __slots__ = ("ending", "region", "spelled")
+
+    def __init__(self, spelled: str, region: str | None) -> None:
+        self.spelled, self.region = spelled, region
+        ending = spelled[-2:]
+        # Prefixes and punctuation vary with the spelling, but the last digits do not.
+        self.ending = int(ending if ending.isdecimal() else "".join(filter(str.isdecimal, f"0{spelled}"))[-2:])
+
+    def __hash__(self) -> int:
+        return self.ending
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Phone) or self.ending != other.ending:
+            return False
+        return (self.spelled, self.region) == (other.spelled, other.region) or str(self) == str(other)
+
+    def __str__(self) -> str:
+        return _dialled(self.spelled, self.region)
+
+
+def phone(raw: Any, region: str | None) -> Hashable:
     spelled = text(raw)
     # The parser skips words around a number, which would hide an edit to them.
-    if len(spelled) > 64 or not _PHONE.fullmatch(spelled):
-        return spelled
-    return _dialled(spelled, region)
+    return spelled if len(spelled) > 64 or not _PHONE.fullmatch(spelled) else Phone(spelled, region)
 
 
 @lru_cache(maxsize=16384)
