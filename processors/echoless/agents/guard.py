@@ -9,6 +9,7 @@ from echoless.agents import expiry, inbox, watch
 from echoless.agents.base import Agent, Output
 from echoless.agents.control import Control
 from echoless.agents.gate import FlowGate
+from echoless.agents.records import visits
 from echoless.agents.state import State
 from echoless.agents.steps import CLOSED_CASE, Steps, stopped_key
 from echoless.codec import decoder, dumps
@@ -28,6 +29,10 @@ STALL = 60
 """Seconds behind its inbox, beyond which a partition's writes left later than their deadlines assume."""
 GONE = 86_400
 """Seconds after which the mark of a partition that its topic no longer has is dropped."""
+
+EVENTS = (Change, Receipt)
+Event = tuple[float, Change | Receipt, bytes | None]
+"""When it was taken in, the event and, for a change, the row that says whether its ID is known."""
 
 
 class Progress(Struct):
@@ -64,66 +69,78 @@ class GuardAgent(Agent):
         self.decide([(pack.at, event) for pack in packs for event in pack.inputs], out)
 
     def decide(self, inputs: list[tuple[float, Input]], out: list[Output]) -> None:
-        """Apply inputs in order, each at its own time."""
-        steps, gate = self.steps, self.gate
+        """Apply inputs, each at its own time. Events keep their order within a record, and around other inputs."""
+        gate = self.gate
         gate.out = out
-        names = [record_id(e.entity, e.key, e.account) if isinstance(e, Change | Receipt) else "" for _, e in inputs]
-        keys = [
-            expiry.event_key(n, e) if isinstance(e, Change) else b"" for n, (_, e) in zip(names, inputs, strict=True)
-        ]
-        seen = dict(zip(keys, self.state.get_many(keys), strict=True))
-        steps.records.load(filter(None, names))
-        for (now, event), name, key in zip(inputs, names, keys, strict=True):
+        seen: dict[bytes, bytes | None] = {}
+        events: dict[str, list[Event]] = {}
+        for now, event in inputs:
+            if isinstance(event, EVENTS):
+                name = record_id(event.entity, event.key, event.account)
+                key = expiry.event_key(name, event) if isinstance(event, Change) else None
+                events.setdefault(name, []).append((now, event, key))
+                continue
+            if events:
+                self.take(events, seen, out)
+                events = {}
             gate.now = now
-            if isinstance(event, Change):
-                self.change(name, key, event, seen, now, out)
-            elif isinstance(event, Receipt):
-                self.note_confirmed(steps.receipt(name, event, now, out))
-            elif isinstance(event, Invalid):
+            if isinstance(event, Invalid):
                 gate.counts[None, event.system or "", "event", int(now // BUCKET)] += 1
-                steps.invalid(event, now, out)
+                self.steps.invalid(event, now, out)
             elif isinstance(event, Tick):
                 self.tick(event, now, out)
             else:
                 self.command(event, now, out)
-        steps.flush()
+        self.take(events, seen, out)
+        self.steps.expiry.flush()
         if gate.signals or (gate.counts and (gate.urgent or gate.counts.total() >= COUNTS_PER_REPORT)):
             watch.report(self.plan, gate.signals, list(gate.counts.items()), out)
             gate.signals, gate.urgent = [], False
             gate.counts.clear()
 
-    def change(
-        self, name: str, key: bytes, event: Change, seen: dict[bytes, bytes | None], now: float, out: list[Output]
-    ) -> None:
-        digest, earlier = self.shapes.get((event.entity, event.system), b"??") + expiry.content_of(event), seen[key]
-        known = None if earlier is None else earlier == digest or earlier[:2] != digest[:2] or bool(event.replay)
-        self.gate.counts[None, event.system, "event", int(now // BUCKET)] += 1
-        step = self.steps.change(name, event, known, now, out)
-        if step is not None and earlier is None:
-            seen[key] = digest
-            self.steps.expiry.remember(key, digest, now + step.entity.ends[event.system].rules.dedup_window)
-            self.note_confirmed(step)
+    def take(self, events: dict[str, list[Event]], seen: dict[bytes, bytes | None], out: list[Output]) -> None:
+        """`seen` has the digest of each event ID that this batch has met."""
+        steps, gate = self.steps, self.gate
+        keys = [key for queue in events.values() for _, _, key in queue if key and key not in seen]
+        seen.update(zip(keys, self.state.get_many(keys), strict=True))
+        for visit in visits(self.state, list(events)):
+            for now, event, key in events.pop(visit.name):
+                gate.now = now
+                if key is None:
+                    step = steps.event(visit, event, None, now, out)
+                else:
+                    assert isinstance(event, Change)
+                    digest = self.shapes.get((event.entity, event.system), b"??") + expiry.content_of(event)
+                    gate.counts[None, event.system, "event", int(now // BUCKET)] += 1
+                    if (earlier := seen[key]) is not None:
+                        is_same = earlier == digest or earlier[:2] != digest[:2] or bool(event.replay)
+                        steps.event(visit, event, is_same, now, out)
+                        continue
+                    if step := steps.event(visit, event, None, now, out):
+                        seen[key] = digest
+                        steps.expiry.remember(key, digest, now + step.entity.ends[event.system].rules.dedup_window)
+                if step is not None and step.confirmed:
+                    self.note_confirmed(step, event.system)
 
-    def note_confirmed(self, step: Step | None) -> None:
-        if step is not None and step.confirmed and step.system is not None:
-            progress = self.progress
-            progress.confirmed[step.system] = max(step.confirmed, progress.confirmed.get(step.system, 0))
-            timely = progress.unconfirmed and step.now - step.confirmed < step.rules(step.system).confirm_within
-            if timely and progress.unconfirmed.pop(step.system, 0):
-                self.gate.signals.append(Signal("write_backlog", "confirmed in time", None, step.system, over=True))
+    def note_confirmed(self, step: Step, system: str) -> None:
+        progress = self.progress
+        if step.confirmed > progress.confirmed.get(system, 0):
+            progress.confirmed[system] = step.confirmed
+        timely = progress.unconfirmed and step.now - step.confirmed < step.rules(system).confirm_within
+        if timely and progress.unconfirmed.pop(system, 0):
+            self.gate.signals.append(Signal("write_backlog", "confirmed in time", None, system, over=True))
 
     def command(self, command: Command, now: float, out: list[Output]) -> None:
-        if not isinstance(command, Release):
-            self.steps.command(command, now, out)
-            return
-        if command.record in ("", command.scope):
+        if isinstance(command, Release) and command.record in ("", command.scope):
             self.progress.lifted[command.scope] = max(command.since, self.progress.lifted.get(command.scope, 0))
-        if command.record:
-            self.steps.command(command, now, out)
-        else:
+        if isinstance(command, Release) and not command.record:
             self.progress.releasing.append((command, ""))
             self.go_on_releasing(now, out)
-        self.state.put(PROGRESS, dumps(self.progress))
+        else:
+            for visit in visits(self.state, [command.record]):
+                self.steps.command(visit, command, now, out)
+        if isinstance(command, Release):
+            self.state.put(PROGRESS, dumps(self.progress))
 
     def go_on_releasing(self, now: float, out: list[Output]) -> None:
         releasing, self.progress.releasing = self.progress.releasing, []
@@ -131,9 +148,8 @@ class GuardAgent(Agent):
             prefix = stopped_key(release.scope)
             rows = self.state.scan(stopped_key(release.scope, reached) + b"\0", prefix + b"\xff", RELEASES_PER_TICK)
             names = [key[len(prefix) :].decode() for key, _ in rows]
-            self.steps.records.load(names)
-            for name in names:
-                self.steps.command(replace(release, record=name), now, out)
+            for visit in visits(self.state, names):
+                self.steps.command(visit, replace(release, record=visit.name), now, out)
             if len(names) == RELEASES_PER_TICK:
                 self.progress.releasing.append((release, names[-1]))
 
@@ -176,15 +192,14 @@ class GuardAgent(Agent):
 
     def fire(self, clock: float, now: float, out: list[Output]) -> None:
         steps = self.steps
-        due = steps.expiry.due(clock)
-        steps.records.load(name for name in due if not name.startswith(CLOSED_CASE))
-        for name in due:
-            if name.startswith(CLOSED_CASE):
-                out.append((self.plan.topics.cases, self.partition, name[1:].encode(), None, None))
-            elif (record := steps.records.loaded[name]) is not None and (record.wake or inf) <= clock:
-                step = steps.begin(name, now, None, None)
-                step.event_id = f"timer-{record.turn}"
-                steps.run(step, lambda s: decide.timer(s, clock, self.is_backlog), "timer", None, out)
+        due = dict.fromkeys(steps.expiry.due(clock))
+        closed = [name for name in due if name.startswith(CLOSED_CASE)]
+        out += [(self.plan.topics.cases, self.partition, name[1:].encode(), None, None) for name in closed]
+        for visit in visits(self.state, [name for name in due if not name.startswith(CLOSED_CASE)]):
+            if visit.record is not None and (visit.record.wake or inf) <= clock:
+                step = steps.begin(visit, now, None, None)
+                step.event_id = f"timer-{visit.record.turn}"
+                steps.run(visit, step, lambda s: decide.timer(s, clock, self.is_backlog), "timer", None, out)
 
     def is_backlog(self, end: End, sent_at: float) -> bool:
         progress = self.progress

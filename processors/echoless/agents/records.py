@@ -1,10 +1,13 @@
-"""The records that a batch touches: read in one go, and each written once."""
+"""The records that a batch touches: fetched in one go, then each decoded, worked on and written once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
 
 from echoless.agents.state import State
 from echoless.codec import UNREADABLE, decoder, dumps
 from echoless.core.record import Record
+from echoless.core.step import Step
 from echoless.core.write import shed
 
 RECORD = b"R"
@@ -19,35 +22,47 @@ def row_key(record: str) -> bytes:
     return RECORD + record.encode()
 
 
-class Records:
-    def __init__(self, state: State) -> None:
-        self.state = state
-        self.loaded: dict[str, Record | None] = {}
-        self.dirty: set[str] = set()
-        self.closed: dict[str, str] = {}
-        """Records that can take no event, each with the reason. Their rows are left as they are."""
+Rule = Callable[[Step], str | None]
+"""A call into the core. It may return words for the audit trail."""
 
-    def load(self, names: Iterable[str]) -> None:
-        wanted = [name for name in dict.fromkeys(names) if name not in self.loaded]
-        rows = self.state.get_many([RECORD + name.encode() for name in wanted])
-        for name, row in zip(wanted, rows, strict=True):
+
+class Visit(Struct, gc=False):
+    """The record that is being worked on."""
+
+    name: str
+    key: bytes
+    """Its name as a Kafka key."""
+    row: bytes | None
+    record: Record | None = None
+    closed: str | None = None
+    """Why it can take no event. Its row is then left as it is."""
+    unsaved: list[tuple[Step, Rule]] = []
+    """The steps taken since `row`, from which the record is rebuilt if the core fails on it."""
+
+
+def visits(state: State, names: list[str]) -> Iterator[Visit]:
+    """One record at a time, so that it stays in the processor's cache. No name may come twice."""
+    keys = [name.encode() for name in names]
+    for name, key, row in zip(names, keys, state.get_many([RECORD + key for key in keys]), strict=True):
+        visit = Visit(name, key, row)
+        if row is not None:
             try:
-                self.loaded[name] = None if row is None else decode_record(row)
+                visit.record = decode_record(row)
             except UNREADABLE:
-                self.loaded[name], self.closed[name] = None, "the record's stored state cannot be read"
-            if row is not None and len(row) > FULL_ROW_BYTES:
-                self.closed[name] = f"the record holds more than {FULL_ROW_BYTES} bytes"
+                visit.closed = "the record's stored state cannot be read"
+            if len(row) > FULL_ROW_BYTES:
+                visit.closed = f"the record holds more than {FULL_ROW_BYTES} bytes"
+        yield visit
+        if visit.unsaved:
+            save(state, visit)
 
-    def flush(self) -> None:
-        for name in self.dirty:
-            self.save(name)
-        self.loaded, self.dirty, self.closed = {}, set(), {}
 
-    def save(self, name: str) -> None:
-        record = self.loaded[name]
-        row = None if record is None else dumps(record)
-        while row and len(row) > MAX_ROW_BYTES and record and any(s.pending[1:] for s in record.sides.values()):
-            for side in record.sides.values():
-                shed(side, len(side.pending) // 2)
-            row = dumps(record)
-        self.state.put(RECORD + name.encode(), row)
+def save(state: State, visit: Visit) -> None:
+    record = visit.record
+    row = None if record is None else dumps(record)
+    while row and len(row) > MAX_ROW_BYTES and record and any(side.pending[1:] for side in record.sides.values()):
+        for side in record.sides.values():
+            shed(side, len(side.pending) // 2)
+        row = dumps(record)
+    visit.row, visit.unsaved = row, []
+    state.staged[RECORD + visit.key] = row
