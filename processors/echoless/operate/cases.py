@@ -1,7 +1,7 @@
 """Finding cases, and looking into one."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -12,7 +12,7 @@ from echoless.agents.publish import link_to
 from echoless.codec import decoder, loads
 from echoless.engine.tail import Tail
 from echoless.errors import UsageError
-from echoless.messages import CaseMessage, Coordinates, DeadLetterMessage, Reason
+from echoless.messages import CaseMessage, Coordinates, DeadLetterMessage, DecisionMessage, Reason
 from echoless.operate.explain import decisions_on
 from echoless.operate.masking import masked
 from echoless.operate.scopes import require
@@ -28,6 +28,7 @@ class Heading(Struct, gc=False):
 
     case_id: str
     reason: str
+    detail: str
     open: bool
     system: str | None
     entity: str | None
@@ -38,7 +39,7 @@ class Heading(Struct, gc=False):
     stop: str | None = None
 
 
-_heading = decoder(Heading).decode
+heading_of = decoder(Heading).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,7 @@ def scan(sync: Sync, wanted: Filter, partition: int | None = None) -> list[tuple
     now, found = time.time(), {}
     for message in sync.read(sync.plan.topics.cases, partition):
         value = message.value()
-        if value is not None and wanted.matches(heading := _heading(value), now):
+        if value is not None and wanted.matches(heading := heading_of(value), now):
             found[message.key()] = heading, value
         else:
             found.pop(message.key(), None)
@@ -139,19 +140,30 @@ def find(sync: Sync, wanted: Filter, limit: int | None = None, skip: int = 0) ->
 def show(sync: Sync, case_id: str) -> Detail:
     """An open or recently closed case, masked."""
     [case] = find(sync, Filter(ids={case_id}, closed=True)).cases
+    trail = decisions_on(sync, case["record"], case["partition"]) if case["fields"] else ()
+    return Detail(case, claims(sync.plan, case, trail), original(sync, case))
+
+
+def claims(plan: Plan, case: CaseMessage, trail: Iterable[DecisionMessage]) -> list[Claim]:
+    """`trail` is the decisions on the case's record, oldest first."""
     origins = {}
-    for decision in decisions_on(sync, case["record"], case["partition"]) if case["fields"] else ():
+    for decision in trail:
         for field, verdict in decision["fields"].items():
             if verdict not in NO_NEW_VALUE and decision["at"] <= case["updated_at"]:
                 origins[field, decision["system"]] = decision
-    claims = []
+    found = []
     for field, values in case["fields"].items():
         for system, value in values.items():
-            link, by = link_to(sync.plan, case["entity"], system, case["key"]), origins.get((field, system))
+            link, by = link_to(plan, case["entity"], system, case["key"]), origins.get((field, system))
             origin = (by["event_id"], by["actor"], by["at"], by["source"]) if by else (None, None, None, None)
-            claims.append(Claim(field, system, value, link, *origin))
+            found.append(Claim(field, system, value, link, *origin))
+    return found
+
+
+def original(sync: Sync, case: CaseMessage) -> Any:
+    """The event that opened the case, masked."""
     letter = first_letter(sync, case)
-    return Detail(case, claims, letter and masked(sync.plan, letter)["original"])
+    return letter and masked(sync.plan, letter)["original"]
 
 
 def first_letter(sync: Sync, case: CaseMessage) -> DeadLetterMessage | None:
