@@ -3,7 +3,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help bench-delivery chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
+.PHONY: help bench-databases bench-linking test-console bench-console bench-delivery chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
@@ -13,6 +13,10 @@ help:
 	@echo "make bench-live   sync 100,000 edits on real Kafka, killing one of two workers"
 	@echo "make bench-operate  stop, replay, list cases and explain at full size"
 	@echo "make bench-delivery  deliver 10,000 orders through lost answers, kills and outages"
+	@echo "make test-console  drive the console in Chromium, against real Kafka and two workers"
+	@echo "make bench-console  time every page of the console with 100,000 cases"
+	@echo "make bench-databases  sync PostgreSQL and MariaDB through Debezium, killing Connect once"
+	@echo "make bench-linking  create 1,000 records on each of two systems that assign their own IDs"
 	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 until Ctrl-C"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make schemas      write schemas/ from the models"
@@ -38,6 +42,18 @@ bench-operate: .venv/.installed-dev
 
 bench-delivery: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.delivery $(ARGS)
+
+test-console: .venv/.installed-dev
+	$(BIN)/python -m pytest tests/console $(ARGS)
+
+bench-console: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.console $(ARGS)
+
+bench-databases: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.databases $(ARGS)
+
+bench-linking: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.linking $(ARGS)
 
 kafka: | $(BIN)/pip
 	$(BIN)/python -m tests.servers.kafka $(ARGS)

@@ -10,6 +10,8 @@ MAX_MESSAGE_BYTES = 990_000  # what fits, with key and headers, in a topic with 
 
 EXISTS = "$exists"
 """Whether the record exists: one more field, wherever fields are named."""
+LINK = "$link"
+"""In place of a field, when an `unlinked` case is resolved: the record to link to."""
 
 Reason = Literal[
     "invalid_event",
@@ -73,7 +75,8 @@ class WriteMessage(TypedDict):
     """The idempotency key. It never names two different writes."""
     system: str
     entity: str
-    key: str
+    key: str | None
+    """The target's ID for the record. Null in a create, where the target assigns its own."""
     account: NotRequired[str]
     reference: NotRequired[str]
     """Our key for the record, where `key` is not it. The receipt names this one."""
@@ -114,6 +117,8 @@ class ReceiptMessage(TypedDict):
     detail: NotRequired[str | None]
     reason: NotRequired[Literal["write_rejected", "outcome_unknown", "retries_exhausted"] | None]
     """The reason for the case, where the status alone does not give it."""
+    attempts: NotRequired[int | None]
+    """How many calls it took, if more than one. It serves only the console's chart of retries."""
     schema_version: NotRequired[Literal[1]]
 
 

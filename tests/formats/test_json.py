@@ -152,9 +152,10 @@ def test_a_cloudevent_that_may_be_a_delete_is_never_an_upsert_by_default():
 
 
 def test_a_notification_asks_for_the_record():
-    decode = decoder(topology(TEXT, format="cloudevents", key="data.BusinessPartner", notification=True))
+    reading = {"notification": True, "deliver": {"sql": {"url": "sqlite:///unused"}}}
+    decode = decoder(topology(TEXT, format="cloudevents", key="data.BusinessPartner", **reading))
     [change] = decode(CLOUD | {"data": {"BusinessPartner": "20"}})
-    assert (change.key, change.op, change.data, change.fetch) == ("20", "update", {}, True)
+    assert (change.key, change.op, change.data, change.fetch) == ("20", "upsert", {}, True)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from echoless.agents.base import Output
 from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
-from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, Tick, record_id
+from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, Settled, Tick, record_id
 from echoless.errors import EcholessError
 from echoless.formats.base import EXCERPT_BYTES, Message, excerpt
 from echoless.messages import MAX_MESSAGE_BYTES
@@ -50,7 +50,9 @@ def read(message: Message) -> Pack:
 
 def require_format(found: int, what: str) -> None:
     if found > FORMAT:
-        raise EcholessError(f"{what} has format {found}, from a newer Echoless; this one reads up to {FORMAT}. Upgrade it")
+        raise EcholessError(
+            f"{what} has format {found}, from a newer Echoless; this one reads up to {FORMAT}. Upgrade it"
+        )
 
 
 def partition_of(record: str, partitions: int) -> int:
@@ -61,7 +63,9 @@ def route_of(event: Change | Receipt | Invalid | Command) -> str:
     """The name that picks an input's partition: that of its record, where it has one."""
     if isinstance(event, Invalid):
         return record_id(event.entity, event.key) if event.entity and event.key else loose_id(event)
-    return event.record if isinstance(event, Command) else record_id(event.entity, event.key, event.account)
+    if isinstance(event, Command):
+        return record_id(event.entity, event.key) if isinstance(event, Settled) else event.record
+    return record_id(event.entity, event.key, event.account)
 
 
 def loose_id(event: Invalid) -> str:

@@ -1,6 +1,6 @@
 """Ingest: decode a source topic, whatever its keys and partitions, and re-key it onto the inbox."""
 
-from echoless.agents import inbox
+from echoless.agents import inbox, route
 from echoless.agents.base import Agent, Output
 from echoless.core.inputs import Change, Invalid, Receipt
 from echoless.errors import EcholessError
@@ -14,6 +14,8 @@ class Ingest(Agent):
         self.plan = plan
         self.decoder = decoder_for(plan, topic)
         self.system = plan.sources[topic][0].system if topic in plan.sources else None
+        self.notified = {end.entity for end in plan.sources.get(topic, ()) if end.settings.notification}
+        self.send = route.send if self.notified or plan.has_links else inbox.send
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
         self.forward(self.decode(messages), now, out)
@@ -31,7 +33,12 @@ class Ingest(Agent):
         return events
 
     def forward(self, events: list[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
-        inbox.send(self.plan, events, now, out)
+        if self.notified:
+            # A delete takes its turn too, or what an earlier read found could bring the record back.
+            for event in events:
+                if isinstance(event, Change) and event.entity in self.notified:
+                    event.fetch = True
+        self.send(self.plan, events, now, out)
 
     def invalid(self, message: Message, error: Exception) -> Invalid:
         # Only our own errors are known not to quote a value.

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from echoless.agents import inbox
+from echoless.agents import inbox, route
 from echoless.agents.base import Stage
 from echoless.agents.control import Control
 from echoless.agents.guard import GuardAgent
 from echoless.agents.ingest import Ingest
+from echoless.agents.link import Linker
 from echoless.agents.watch import Watch
 from echoless.core.flows import Meter
 from echoless.topology import Plan
@@ -14,12 +15,13 @@ from echoless.topology import Plan
 
 def guard_stages(plan: Plan, control: Control) -> list[Stage]:
     topics, meter = plan.topics, Meter()
+    link = Stage("link", (topics.links,), lambda topic, partition, state: Linker(plan, state), topics.links_changelog)
     return [
         Stage(
             "ingest",
             (*plan.sources, topics.receipts),
             lambda topic, partition, state: Ingest(plan, topic),
-            tick=partial(inbox.broadcast, plan),
+            tick=partial(route.tick, plan),
         ),
         Stage(
             "guard",
@@ -29,4 +31,5 @@ def guard_stages(plan: Plan, control: Control) -> list[Stage]:
             tick=partial(inbox.tell_own, plan),
         ),
         Stage("watch", (topics.signals,), lambda topic, partition, state: Watch(plan, control)),
+        *([link] if plan.has_links else []),
     ]

@@ -28,6 +28,11 @@ Cause = Literal["change", "receipt", "command", "timer"]
 def link_to(plan: Plan, entity: str | None, system: str | None, key: str | None) -> str | None:
     """The record's page in the system's own application."""
     end = plan.entities[entity].ends.get(system or "") if entity in plan.entities and entity else None
+    if end and key and plan.entities[end.entity].keyed:
+        # Our key tells the ID in the system where the record was first seen, and no other.
+        first, colon, own_id = key.partition(":")
+        is_prefixed = bool(colon) and first in plan.systems
+        key = own_id if is_prefixed and first == system else None if is_prefixed or end.own_ids else key
     return end.url.replace("{key}", quote(key, safe="")) if end and end.url and key else None
 
 

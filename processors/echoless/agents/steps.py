@@ -11,9 +11,9 @@ from echoless.agents.publish import Cause, Publisher
 from echoless.agents.records import Rule, Visit, decode_record, save, visits
 from echoless.agents.state import State
 from echoless.codec import dumps
-from echoless.core import decide
+from echoless.core import decide, linking
 from echoless.core.flows import BUCKET
-from echoless.core.inputs import NULL, Change, Command, Invalid, Receipt, Repair, Source
+from echoless.core.inputs import Change, Command, Invalid, Receipt, Repair, Source
 from echoless.core.observe import Unfit
 from echoless.core.record import Record
 from echoless.core.step import Step
@@ -73,7 +73,7 @@ class Steps:
             step.system, step.event_id = event.system, event.event_id
             step.source, step.original = event.source, event.original
             self.run(visit, step, lambda s: decide.invalid(s, event), cause, None, out, inbox.route_of(event).encode())
-        if event.system is not None:
+        if event.system is not None and event.reason != "unlinked":
             self.gate.counts[None, event.system, "invalid", int(now // BUCKET)] += 1
 
     def command(self, visit: Visit, command: Command, now: float, out: list[Output]) -> None:
@@ -82,6 +82,8 @@ class Steps:
         act = getattr(command, "act", type(command).__name__.lower())
         step.actor, step.event_id = command.by, f"{act}-{step.record.turn}"
         self.run(visit, step, lambda s: decide.command(s, command), "command", act, out)
+        if step.entity.linked and step.outcome != "rejected" and (news := linking.news(step, command)):
+            inbox.pack(self.plan.topics.links, 0, news, now, out)
 
     def run(
         self, visit: Visit, step: Step, rule: Rule, cause: Cause, op: str | None, out: list[Output], key: bytes = b""
@@ -134,11 +136,11 @@ class Steps:
             assert end.writes is not None
             value = dumps(write)
             if len(value) <= MAX_MESSAGE_BYTES:
-                out.append((end.writes, BY_KEY, key, value, None))
+                out.append((self.plan.topics.links if step.entity.linked else end.writes, BY_KEY, key, value, None))
             else:
                 detail = f"it has {len(value)} bytes, and Kafka takes {MAX_MESSAGE_BYTES}"
                 source = step.source or Source("", 0, 0, step.now)
-                refusal = Receipt(end.entity, end.system, write["key"], write["write_id"], "rejected", source, NULL)
+                refusal = Receipt(end.entity, end.system, write["key"] or "", write["write_id"], "rejected", source)
                 decide.receipt(step, end, replace(refusal, detail=detail))
                 all_sent = False
         return all_sent

@@ -153,7 +153,8 @@ def resolve(
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Close it, and leave the systems as they are.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Unknown outcome: look for the first result.")] = False,
     repeat: Annotated[bool, typer.Option("--repeat", help="Send the same request, if its key is remembered.")] = False,
-    new: Annotated[bool, typer.Option("--new", help="Send a new request. It may take effect twice.")] = False,
+    new: Annotated[bool, typer.Option("--new", help="Send a new request, or take an unlinked ID as new.")] = False,
+    link: Annotated[str | None, typer.Option(metavar="SYSTEM:ID", help="Link an unlinked ID to this record.")] = None,
     revision: Annotated[int | None, typer.Option(help="Only if the case is still at this revision.")] = None,
     kind: Kind = None,
     entity: Entity = None,
@@ -172,20 +173,21 @@ def resolve(
     shape: Format = Shape.text,
 ) -> None:
     """Settle cases with a system's values or new ones, or dismiss them. Exits 1 if any is refused."""
+    from echoless.messages import LINK
     from echoless.operate import settle
     from echoless.operate.cases import find
     from echoless.operate.signature import Signature
 
-    if dismiss + check + repeat + new + bool(use or given) != 1:
+    if dismiss + check + repeat + new + bool(link) + bool(use or given) != 1:
         raise UsageError(
-            "choose --use SYSTEM, --set FIELD=VALUE or both; or one of --dismiss, --check, --repeat, --new"
+            "choose --use SYSTEM, --set FIELD=VALUE or both; or one of --dismiss, --check, --repeat, --new, --link"
         )
     retry: Literal["check", "repeat", "new"] | None = (
         "check" if check else "repeat" if repeat else "new" if new else None
     )
     if not all("=" in pair for pair in given or ()):
         raise UsageError("--set takes FIELD=VALUE")
-    values = dict(pair.split("=", 1) for pair in given or ())
+    values = dict(pair.split("=", 1) for pair in given or ()) | ({LINK: link} if link else {})
     wanted, signed = filter_of(context), Signature(by, reason or "dry run" * dry_run)
     if revision is not None and len(wanted.ids) != 1:
         raise UsageError("--revision goes with one case ID")
@@ -198,7 +200,7 @@ def resolve(
     with progress_bar() as progress:
         effects = settle.resolve(sync, found, signed, use, values, dry_run, progress, retry)
     verb = ("Would dismiss" if dismiss else "Would resolve") if dry_run else "Dismissed" if dismiss else "Resolved"
-    if retry:
+    if retry and any(case["reason"] != "unlinked" for case in found):
         verb = f"{'Would send' if dry_run else 'Sent'} a {'new request' if new else retry} for"
     finish(f"{verb} {counted(effects.commands['resolve'], 'case')}.", effects, dry_run, shape)
 

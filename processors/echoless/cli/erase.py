@@ -22,8 +22,10 @@ def erase(
     """Forget the values that Echoless keeps for one record. Nothing is written to any system."""
     from echoless.core.inputs import record_id
     from echoless.operate.erase import erase as erase_record
+    from echoless.operate.links import our_key
 
-    sync, record = connect(topology, brokers), record_id(entity, key, account)
+    sync = connect(topology, brokers)
+    record = record_id(entity, our_key(sync, entity, key, account), account)
     confirm(f"Erase the stored values of {record}, and its cases?", yes)
     removed = erase_record(sync, record, by, reason)
     if shape is Shape.json:

@@ -13,6 +13,7 @@ from echoless.cli.terminal import confirm, print_json, progress_bar, say
 from echoless.errors import UsageError
 
 if TYPE_CHECKING:
+    from echoless.agents.link import Linker
     from echoless.operate.cells import Spelling
     from echoless.operate.reconcile import Finding, Reconciliation
     from echoless.topology import Entity
@@ -47,6 +48,7 @@ def reconcile(
     """
     from echoless.operate.cells import Spelling
     from echoless.operate.compare import Choices
+    from echoless.operate.links import private_linker
     from echoless.operate.reconcile import entities_of, reconciliation
     from echoless.operate.sync import Sync
     from echoless.topology import load
@@ -61,8 +63,9 @@ def reconcile(
         raise UsageError("--apply needs --as-of, the time when the earliest export began, so as to undo no later edit")
     entities = entities_of(plan, entity, [system for system, _ in files])
     with reconciliation(plan, Choices(prefer, allow_blank), by, reason) as job:
-        for system, path in files:
-            read(job, entities[0], system, path, Spelling(decimal_mark, date_order, null), as_of)
+        with private_linker(Sync(plan, brokers)) if files and entities[0].linked else nullcontext() as linker:
+            for system, path in files:
+                read(job, entities[0], system, path, Spelling(decimal_mark, date_order, null), as_of, linker)
         sync, counts = Sync(plan, brokers), job.counts
         for finding in job.findings(sync, entities):
             print_json(finding) if shape is Shape.json else show(finding)
@@ -79,14 +82,22 @@ def reconcile(
         raise typer.Exit(1)
 
 
-def read(job: "Reconciliation", entity: "Entity", system: str, path: str, how: "Spelling", as_of: str | None) -> None:
+def read(
+    job: "Reconciliation",
+    entity: "Entity",
+    system: str,
+    path: str,
+    how: "Spelling",
+    as_of: str | None,
+    linker: "Linker | None",
+) -> None:
     from echoless.operate.exports import Export
 
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).expanduser().open("rb") as file:
             saved = time.time() if path == "-" else min(Path(path).expanduser().stat().st_mtime, time.time())
             export = Export(entity, entity.ends[system], path, file, how)
-            count = job.load(export, saved if as_of is None else moment(as_of))
+            count = job.load(export, saved if as_of is None else moment(as_of), linker)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     absent = [field for field in export.end.forms if count and field not in export.fields]

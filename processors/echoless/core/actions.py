@@ -207,7 +207,7 @@ def send(step: Step, source: str, end: End, recover: Recovery | None = None) -> 
     if leg.op == "create":
         message["event_id"], message["actor"] = request.event_id, request.actor
     elif leg.assigned_key is not None:
-        message["reference"], message["key"] = message["key"], leg.assigned_key
+        message["reference"], message["key"] = message["key"] or "", leg.assigned_key
     if recover is None:
         leg.write_id, leg.issued_at = message["write_id"], step.now
     else:

@@ -1,6 +1,18 @@
 """The way into the core. Every input is observed, and then Write runs."""
 
-from echoless.core import action_commands, actions, breakers, cases, commands, gather, observe, receipts, timers, write
+from echoless.core import (
+    action_commands,
+    actions,
+    breakers,
+    cases,
+    commands,
+    gather,
+    linking,
+    observe,
+    receipts,
+    timers,
+    write,
+)
 from echoless.core.inputs import Change, Command, Invalid, Receipt, Release
 from echoless.core.record import OPERATOR, Stop
 from echoless.core.step import Step, value_of
@@ -66,7 +78,7 @@ def command(step: Step, order: Command) -> str:
     """Returns what to say of it in the audit trail."""
     obey, conclude = (action_commands.obey, actions.finish) if step.entity.kind == "action" else (commands.obey, finish)
     try:
-        obey(step, order)
+        (linking.obey if linking.concerns(step, order) else obey)(step, order)
     except commands.Refused as refusal:
         step.outcome = "rejected"
         return f"{order.why} (not done: {refusal})"

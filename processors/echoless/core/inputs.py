@@ -160,10 +160,20 @@ class Note(Command, kw_only=True):
     act: str
 
 
+class Settled(Command, kw_only=True):
+    """Between the guard and the linker, either way: a case about a link, kept under `record`, is over."""
+
+    entity: str
+    key: str
+    system: str
+    link_to: str | None = None
+    is_new: bool = False
+
+
 class Tick(Struct, array_like=True, tag="t"):
     """Ingest's word that source partitions are drained: (topic, partition, partitions in the topic, up to when)."""
 
     marks: list[tuple[str, int, int, float]]
 
 
-Input = Change | Receipt | Invalid | Resolve | Assign | Release | Repair | Erase | Note | Tick
+Input = Change | Receipt | Invalid | Resolve | Assign | Release | Repair | Erase | Note | Settled | Tick

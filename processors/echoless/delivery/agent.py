@@ -2,12 +2,12 @@
 
 from itertools import chain
 
-from echoless.agents import inbox, watch
+from echoless.agents import inbox, route, watch
 from echoless.agents.base import BY_KEY, Agent, Output
 from echoless.agents.state import State
 from echoless.codec import UNREADABLE, decoder, dumps
 from echoless.core.inputs import Invalid
-from echoless.delivery import attempts
+from echoless.delivery import attempts, reads
 from echoless.delivery.attempts import Entry, Terms
 from echoless.delivery.calls import Call, Kind, Result, Write
 from echoless.delivery.outlet import Outlet
@@ -37,13 +37,13 @@ class DeliveryAgent(Agent):
         self.plan, self.outlet, self.queues = plan, outlet, Queues(state)
         self.staged: list[tuple[Entry, Call, Ticket]] = []
         self.running: list[tuple[Entry, Call, Ticket]] = []
-        self.watched = 0.0
+        self.watched = self.now = 0.0
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
         for message in messages:
             try:
                 write: Write = _decode(message.value or b"")
-                if not write.our_key or write.op not in ("upsert", "create", "delete"):
+                if not write.our_key or not (write.notice or write.op in ("upsert", "create", "delete")):
                     raise ValueError
             except UNREADABLE:
                 invalid = Invalid("this is not a write", message.source, excerpt(message.value), self.outlet.system)
@@ -61,6 +61,7 @@ class DeliveryAgent(Agent):
             self.queues.add(entry)
 
     def poll(self, now: float, out: list[Output]) -> None:
+        self.now = now
         self.recover(now, out)
         running, self.running, busy = self.running, [], self.outlet.running
         for entry, call, ticket in running:
@@ -76,7 +77,10 @@ class DeliveryAgent(Agent):
     def committed(self) -> None:
         by_entity: dict[str, list[Call]] = {}
         for _, call, _ in self.staged:
-            by_entity.setdefault(call.write.entity, []).append(call)
+            if call.write.notice:
+                self.outlet.readers.submit(reads.read, self.outlet.targets[call.write.entity], call)
+            else:
+                by_entity.setdefault(call.write.entity, []).append(call)
         self.running += self.staged
         self.staged = []
         for entity, calls in by_entity.items():
@@ -123,6 +127,10 @@ class DeliveryAgent(Agent):
                 entry.span, kind = entry.span or 1, Kind.REFUSED if entry.doubt_since is None else Kind.UNKNOWN
                 self.finish(entry, Result(kind, "this worker's topology does not deliver the entity"), out)
                 continue
+            if entry.write.notice and entry.write.notice.op == "delete":
+                entry.span = 1
+                self.finish(entry, Result(Kind.APPLIED), out)
+                continue
             call = attempts.begin(entry, queues.request(entry, end), self.terms(entry), now)
             if isinstance(call, Result):
                 self.finish(entry, call, out)
@@ -136,7 +144,7 @@ class DeliveryAgent(Agent):
         return Terms.of(self.outlet.settings[entity], self.plan.entities[entity].kind == "action", entry.write)
 
     def conclude(self, entry: Entry, result: Result, now: float, out: list[Output]) -> None:
-        pace = self.outlet.pace
+        pace, result = self.outlet.pace, reads.repeatable(result) if entry.write.notice else result
         ending = attempts.conclude(entry, result, self.terms(entry), now, pace.answered_at, pace.chance())
         if ending is not None and entry.span > 1 and ending.kind in (Kind.PRECONDITION_FAILED, Kind.REFUSED):
             # That may be true of only one of the merged writes, so each goes by itself.
@@ -155,13 +163,16 @@ class DeliveryAgent(Agent):
 
     def finish(self, entry: Entry, result: Result, out: list[Output]) -> None:
         for write in self.queues.finish(entry):
-            self.answer(write, result, out)
+            self.answer(write, result, out, entry.tries if write is entry.write else 1)
 
-    def answer(self, write: Write, result: Result, out: list[Output]) -> None:
-        value = dumps(receipt(self.outlet.system, write, result))
+    def answer(self, write: Write, result: Result, out: list[Output], tries: int = 1) -> None:
+        if write.notice:
+            route.send(self.plan, [reads.outcome(write.notice, result)], self.now, out)
+            return
+        value = dumps(receipt(self.outlet.system, write, result, tries))
         if len(value) > MAX_CHANGE_BYTES:
             too_large = Result(Kind.REFUSED, "the target holds other values, which are too large to report")
-            value = dumps(receipt(self.outlet.system, write, too_large))
+            value = dumps(receipt(self.outlet.system, write, too_large, tries))
         out.append((self.plan.topics.receipts, BY_KEY, record_of(write).encode(), value, None))
 
     def watch(self, now: float, out: list[Output]) -> None:
@@ -172,7 +183,7 @@ class DeliveryAgent(Agent):
             watch.report(self.plan, signals, [], out)
 
 
-def receipt(system: str, write: Write, result: Result) -> ReceiptMessage:
+def receipt(system: str, write: Write, result: Result, tries: int) -> ReceiptMessage:
     message: ReceiptMessage = {
         "schema_version": 1,
         "write_id": write.write_id,
@@ -191,6 +202,8 @@ def receipt(system: str, write: Write, result: Result) -> ReceiptMessage:
         message["assigned_key"] = result.assigned_key
     if result.etag is not None:
         message["etag"] = result.etag
+    if tries > 1:
+        message["attempts"] = tries
     if result.why:
         message["detail"] = f"{result.why}: {result.said}" if result.said else result.why
     return message

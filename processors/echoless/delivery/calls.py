@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from echoless.core.inputs import Values
+from echoless.core.inputs import Change, Values
 from echoless.messages import Recovery
 
 
@@ -28,6 +28,8 @@ class Write(Struct, gc=False, omit_defaults=True):
     recover: Recovery | None = None
     issued_at: float | None = None
     delivered: bool = False
+    notice: Change | None = None
+    """Makes this a request to read the record that the notification names."""
 
     @property
     def our_key(self) -> str:

@@ -1,6 +1,7 @@
 """What one worker's partitions share for one system: its targets, its pace and their turns at it."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 
 import structlog
@@ -12,6 +13,7 @@ from echoless.topology import End
 
 OUTAGE_AFTER = 60
 REMIND = 60
+READERS = 16
 
 log = structlog.get_logger()
 
@@ -25,6 +27,7 @@ class Outlet:
         self.pace = Pace(min(b.concurrency for b in blocks), min(b.per_minute for b in blocks), chance)
         self.backlog_after = min(end.rules.confirm_within for end in ends)
         self.running = 0
+        self.readers = ThreadPoolExecutor(READERS, f"read-{self.system}")
         self.draining = False
         """The worker is ending: calls under way may finish, and no more start."""
         self.orphans: dict[tuple[str, float], tuple[Call, Ticket]] = {}

@@ -44,7 +44,7 @@ class Rows:
         def column(wanted: str, field: str | None = None) -> Column:
             if wanted not in kinds:
                 raise Failure(Kind.UNAVAILABLE, f"{name} has no column {wanted}")
-            described = (entity.fields[field].type, end.forms[field]) if field else ()
+            described = (end.forms[field].type, end.forms[field]) if field else ()
             return Column(wanted, kinds[wanted], dialect == "sqlite", *described)
 
         self.keys = [column(key) for key in keys]

@@ -14,6 +14,7 @@ from echoless.delivery.agent import DeliveryAgent
 from echoless.delivery.calls import Target
 from echoless.delivery.outlet import Outlet
 from echoless.topology import End, Entity, Plan
+from echoless.topology.link import with_reference
 
 DRAIN_FOR = 20
 """Seconds that a shutdown waits for calls under way. Those that are cut off have an unknown outcome."""
@@ -32,7 +33,7 @@ def open_target(entity: Entity, end: End) -> Target:
 
 
 def delivered(plan: Plan) -> list[End]:
-    return [end for entity in plan.entities.values() for end in entity.ends.values() if end.delivered]
+    return [with_reference(end) for entity in plan.entities.values() for end in entity.ends.values() if end.delivered]
 
 
 class Delivery:
@@ -76,5 +77,6 @@ class Delivery:
 
     def close(self) -> None:
         for outlet in self.outlets.values():
+            outlet.readers.shutdown(cancel_futures=True)
             for target in outlet.targets.values():
                 target.close()

@@ -45,6 +45,8 @@ def needs(plan: Plan, stages: list[Stage], existing: dict[str, int]) -> dict[str
         own.signals: Need(1, {"retention.ms": str(DAY_MS)}, exact=True),
         own.control: Need(1, COMPACT, exact=True),
     }
+    if plan.has_links:
+        wanted[own.links] = Need(1, wanted[own.inbox].config, exact=True)
     for stage in stages:
         if stage.changelog:
             topic = stage.topics[0]

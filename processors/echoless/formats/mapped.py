@@ -110,7 +110,7 @@ class Mapping(Reader):
             if op != "delete":
                 if end.settings.notification:
                     # What is read later may be newer than this event.
-                    change.op, change.fetch, change.version = "update", True, None
+                    change.fetch, change.version = True, None
                 elif "property" not in self.parts:
                     self.fill(change, found)
                 elif not self.fill_one(change, found):

@@ -97,11 +97,9 @@ class SObject(Reader):
         fetch, gap = end.settings.notification and op != "delete", kind.startswith("GAP_")
         data: Values = {}
         problem = None
-        if fetch:
-            op = "update"
-        elif gap:
+        if gap and not fetch:
             problem = f"Salesforce sent {kind} in place of the change; reconcile this record"
-        elif op != "delete":
+        elif op != "delete" and not fetch:
             data, unread = self.values(header, body, op)
             if unread:
                 problem = f"Salesforce sent a diff, a part or nothing of {', '.join(unread)}; reconcile this record"

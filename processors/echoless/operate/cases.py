@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from confluent_kafka.admin import OffsetSpec
@@ -14,6 +14,7 @@ from echoless.engine.tail import Tail
 from echoless.errors import UsageError
 from echoless.messages import CaseMessage, Coordinates, DeadLetterMessage, DecisionMessage, Reason
 from echoless.operate.explain import decisions_on
+from echoless.operate.links import our_key
 from echoless.operate.masking import masked
 from echoless.operate.scopes import require
 from echoless.operate.sync import Sync
@@ -111,6 +112,9 @@ class Detail:
 def scan(sync: Sync, wanted: Filter, partition: int | None = None) -> list[tuple[Heading, bytes]]:
     """The matching cases, oldest first, each with its message."""
     wanted.check(sync.plan)
+    if wanted.key is not None:
+        only = next(iter(sync.plan.entities)) if len(sync.plan.entities) == 1 else None
+        wanted = replace(wanted, key=our_key(sync, wanted.entity or only, wanted.key))
     now, found = time.time(), {}
     for message in sync.read(sync.plan.topics.cases, partition):
         value = message.value()

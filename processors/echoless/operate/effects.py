@@ -55,6 +55,7 @@ class Effects:
     def take(self, plan: Plan, out: list[Output]) -> None:
         """Add what a preview would have sent."""
         writes = {end.writes for entity in plan.entities.values() for end in entity.ends.values()}
+        writes.add(plan.topics.links)
         for topic, _, key, value, _ in out:
             if key is None or value is None:
                 continue

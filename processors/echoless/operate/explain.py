@@ -7,6 +7,7 @@ import orjson
 
 from echoless.core.inputs import record_id
 from echoless.messages import EXISTS, DecisionMessage, WriteRef
+from echoless.operate.links import our_key
 from echoless.operate.scopes import require
 from echoless.operate.sync import Sync
 
@@ -37,6 +38,7 @@ COMMANDS = {
     "lift": "ended the stop",
     "release": "released the record",
     "replay": "started a replay",
+    "settled": "closed a case",
     "repair": "reconciled the record",
     "erase": "erased the record's values",
 }
@@ -62,7 +64,7 @@ def decisions_on(sync: Sync, record: str, partition: int) -> Iterator[DecisionMe
 def explain(sync: Sync, entity: str, key: str, account: str | None = None) -> list[Entry]:
     """Oldest first, as far back as the decisions are kept. It holds no field values."""
     require("entity", entity, tuple(sync.plan.entities))
-    record = record_id(entity, key, account)
+    record = record_id(entity, our_key(sync, entity, key, account), account)
     return narrate(decisions_on(sync, record, sync.partition_of(record)))
 
 

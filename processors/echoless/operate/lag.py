@@ -29,6 +29,7 @@ def last_offsets(sync: Sync, committed: dict[Place, int]) -> dict[Place, int]:
 def lag(sync: Sync) -> dict[str, int]:
     """The offsets that are still to be read, by topic. One inbox offset may hold many events."""
     topics = [*sync.plan.sources, sync.plan.topics.receipts, sync.plan.topics.inbox]
+    topics += [sync.plan.topics.links] if sync.plan.has_links else []
     committed, behind = sync.committed(sync.places(*topics)), dict.fromkeys(topics, 0)
     starts = sync.cluster.starts(committed)
     for place, last in last_offsets(sync, committed).items():
@@ -46,5 +47,6 @@ def catch_up(sync: Sync, progress: Progress = unwatched) -> dict[Place, int]:
 
 
 def drain(sync: Sync, progress: Progress = unwatched) -> None:
-    """Wait until all that is in the inbox now is decided."""
-    sync.wait(last_offsets(sync, sync.committed(sync.places(sync.plan.topics.inbox))), progress)
+    """Wait until all that is in the inbox now, or with the linker on its way there, is decided."""
+    for topic in [sync.plan.topics.links] * sync.plan.has_links + [sync.plan.topics.inbox]:
+        sync.wait(last_offsets(sync, sync.committed(sync.places(topic))), progress)

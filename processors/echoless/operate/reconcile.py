@@ -10,12 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from echoless.agents.inbox import partition_of
+from echoless.agents.link import Linker
 from echoless.codec import canonical, decoder, dumps, loads
 from echoless.core.inputs import Repair, record_id
 from echoless.core.record import Record
 from echoless.errors import EcholessError, UsageError
 from echoless.operate.compare import Choices, Comparison, Difference, Exported
 from echoless.operate.exports import Export
+from echoless.operate.links import translated
 from echoless.operate.masking import MASK, sensitive
 from echoless.operate.snapshot import Snapshot
 from echoless.operate.sync import Progress, Sync, unwatched
@@ -60,12 +62,12 @@ class Reconciliation:
         self.as_of: float | None = None
         self.counts = Counter(dict.fromkeys(("equal", "in_flight", "changed_since_export", "repairable", "left"), 0))
 
-    def load(self, export: Export, as_of: float) -> int:
+    def load(self, export: Export, as_of: float, linker: Linker | None = None) -> int:
         """Take in an export that began at `as_of`. Returns its number of records."""
         system, loaded = export.end.system, 0
         self.systems.append(system)
         self.as_of = min(as_of, self.as_of or as_of)
-        for row in export:
+        for row in translated(export, linker):
             name = record_id(export.entity.name, row.key, row.account)
             where = (partition_of(name, self.plan.partitions), name, system)
             values = (*where, row.line, row.key, row.account, dumps(row.data))

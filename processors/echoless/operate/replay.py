@@ -23,7 +23,7 @@ from echoless.engine import layout
 from echoless.errors import EcholessError, UsageError
 from echoless.formats.base import Message
 from echoless.messages import CaseMessage
-from echoless.operate import cases, lag, spans, stops
+from echoless.operate import cases, lag, links, spans, stops
 from echoless.operate.effects import Effects
 from echoless.operate.masking import masked
 from echoless.operate.scopes import Scope
@@ -31,6 +31,7 @@ from echoless.operate.signature import Signature
 from echoless.operate.spans import Expired, OffsetRange, Spans
 from echoless.operate.stops import Deletes, Hold
 from echoless.operate.sync import Addressed, Filler, Progress, Sync, batched, unwatched
+from echoless.topology.link import outer_ends
 
 PER_TRANSACTION = 2000
 NOT_IN_STEP = ("drift", "stale", "version_regressed", "altered_write", "unconfirmed_write", "outcome_unknown")
@@ -80,6 +81,7 @@ class Replay:
         read = lag.catch_up(sync, progress) if sync.workers() else sync.committed(sources)
         self.hold: Hold | None = stops.held_by(sync, selection.stop) if selection.stop else None
         self.ingests = {topic: Ingest(self.plan, topic) for topic in {topic for topic, _ in read}}
+        self.ends = outer_ends(self.plan)
         self.refused: dict[tuple[str, int, int], list[CaseMessage]] = {}
         """The open `invalid_event` cases, by where their events stand."""
         for case in cases.find(sync, cases.Filter(reason="invalid_event")).cases:
@@ -120,6 +122,8 @@ class Replay:
         note = sync.address(signed.note((self.selection.stop or Scope()).name, "replay"))
         sent = sync.transact(chain([partial(sync.pack, [note])], self.fillers(signed, report)))
         sync.wait(sent.reached, self.progress)
+        if self.plan.has_links:
+            lag.drain(sync, self.progress)
         report.replayed.count(sync.decisions(sent))
         if self.hold:
             report.released = stops.lift(sync, self.hold.scope, signed, deletes, self.progress)
@@ -132,10 +136,11 @@ class Replay:
         concerned = {case["record"] for case in self.hold.cases} if self.hold else set()
         with ExitStack() as cleanup:
             spools = [cleanup.enter_context(TemporaryFile()) for _ in range(self.plan.partitions)]
+            linker = cleanup.enter_context(links.private_linker(sync))
             for fill in self.fillers(signed, report):
                 out: list[Output] = []
                 fill(time.time(), out)
-                for topic, partition, _, value, _ in out:
+                for topic, partition, _, value, _ in links.through(linker, out, time.time()):
                     if topic == self.plan.topics.inbox:
                         marshal.dump(value, spools[partition])
             for partition, spool in enumerate(spools):
@@ -200,6 +205,9 @@ class Replay:
         """The stop, if nothing else asks for this message. Its offsets hold other records' events too."""
         selection, at = self.selection, message.source
         asked = selection.offsets or selection.since is not None
+        entity = self.plan.entities.get(selection.stop.entity or "") if selection.stop else None
+        if entity and entity.keyed and not asked:
+            return Scope(entity.name)  # Events bear the systems' own IDs. Taking in the others' again changes nothing.
         return None if asked or at.offset in self.spans.singles.get((at.topic, at.partition), ()) else selection.stop
 
     def fits(self, event: Event) -> bool:
@@ -208,7 +216,7 @@ class Replay:
             return False
         data = event.data if isinstance(event, Change) else event.found or {}
         try:
-            differing(self.plan.entities[event.entity].ends[event.system], None, data)
+            differing(self.ends[event.entity, event.system], None, data)
         except Unfit:
             return False
         return True

@@ -7,7 +7,7 @@ from echoless.codec import UNREADABLE
 from echoless.core.inputs import Assign, Resolve
 from echoless.errors import UsageError
 from echoless.formats.base import BadEvent, parse
-from echoless.messages import EXISTS, CaseMessage
+from echoless.messages import EXISTS, LINK, CaseMessage
 from echoless.operate.effects import Effects, carry_out
 from echoless.operate.scopes import require
 from echoless.operate.signature import Signature
@@ -40,6 +40,8 @@ READERS: dict[str, Callable[[str], Any]] = {
 
 def typed(entity: Entity, field: str, text: str) -> Any:
     """What a person typed, as a value of that field which every system can keep. Blank text clears the field."""
+    if field == LINK:
+        return text
     require(f"field of {entity.name} called", field, (*entity.fields, EXISTS))
     try:
         if field == EXISTS:

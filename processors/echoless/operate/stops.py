@@ -17,6 +17,7 @@ from echoless.errors import UsageError
 from echoless.messages import EXISTS, CaseMessage
 from echoless.operate import cases, lag
 from echoless.operate.effects import Effects, carry_out
+from echoless.operate.links import in_our_keys
 from echoless.operate.scopes import Scope
 from echoless.operate.signature import Signature
 from echoless.operate.sync import Addressed, Progress, Queued, Sync, unwatched
@@ -53,6 +54,7 @@ class Hold:
 def stop(sync: Sync, scope: Scope, signed: Signature, lasting: float | None = None) -> Stop:
     """Hold back writes, for good or for some seconds. It needs no running worker. Stopping again can only extend."""
     scope.check(sync.plan)
+    scope = in_our_keys(sync, scope)
     control, now = sync.control(), time.time()
     until, earlier = None if lasting is None else now + lasting, control.stop(scope.name)
     committed = sync.committed(sync.places(*scope.topics(sync.plan)))
@@ -76,6 +78,7 @@ def stop(sync: Sync, scope: Scope, signed: Signature, lasting: float | None = No
 
 def held_by(sync: Sync, scope: Scope) -> Hold:
     """Empty if the scope is not stopped. Raises UsageError for a record that only a flow's stop holds."""
+    scope = in_our_keys(sync, scope)
     found = sync.control().stop(scope.name)
     if scope.key is None:
         held = [cases.decode(value) for _, value in cases.scan(sync, cases.Filter(stop=scope.name))]

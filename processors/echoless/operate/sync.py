@@ -73,11 +73,11 @@ class Sent:
 class Sync:
     """Nothing here joins the workers' group. Raises UsageError unless this topology has run on this cluster."""
 
-    def __init__(self, plan: Plan, brokers: str) -> None:
-        self.plan, self.cluster = plan, Cluster(brokers, name=plan.name)
+    def __init__(self, plan: Plan, brokers: str | Cluster) -> None:
+        self.plan, self.cluster = plan, Cluster(brokers, name=plan.name) if isinstance(brokers, str) else brokers
         topics, found = plan.topics, self.cluster.topics()
         if missing := [t for t in (topics.inbox, topics.changelog, topics.decisions, topics.cases) if t not in found]:
-            raise UsageError(f"{plan.name} has not run at {brokers}: there is no topic {missing[0]}")
+            raise UsageError(f"{plan.name} has not run at {self.cluster.brokers}: there is no topic {missing[0]}")
         if found[topics.inbox] != plan.partitions:
             raise UsageError(
                 f"{plan.name} runs with {found[topics.inbox]} partitions, and this topology has {plan.partitions}"
@@ -127,19 +127,25 @@ class Sync:
 
     @contextmanager
     def snapshot(self, partition: int) -> Iterator["Snapshot"]:
-        """One partition's state, rebuilt from the changelog in a private temporary folder."""
         # Loading the guard and its store would slow every command that only reads.
-        from echoless.engine.rocks import RocksStore
         from echoless.operate.snapshot import Snapshot
+
+        with self.state_of(self.plan.topics.changelog, partition) as state:
+            yield Snapshot(self.plan, partition, state, self.control())
+
+    @contextmanager
+    def state_of(self, changelog: str, partition: int) -> Iterator[State]:
+        """One partition's state, rebuilt from the changelog in a private temporary folder."""
+        from echoless.engine.rocks import RocksStore
 
         with TemporaryDirectory(prefix="echoless-") as folder:
             store = RocksStore(Path(folder) / "state")
             try:
                 state = State(store)
-                for messages in batched(self.read(self.plan.topics.changelog, partition), 10_000):
+                for messages in batched(self.read(changelog, partition), 10_000):
                     state.staged = {message.key(): message.value() for message in messages}
                     state.commit()
-                yield Snapshot(self.plan, partition, state, self.control())
+                yield state
             finally:
                 store.close()
 
@@ -186,7 +192,8 @@ class Sync:
                 yield out
 
         reached = publish(self.cluster, self.plan, batches())
-        sent.reached = {place: end for place, end in reached.items() if place[0] == self.plan.topics.inbox}
+        awaited = self.plan.topics.inbox, self.plan.topics.links
+        sent.reached = {place: end for place, end in reached.items() if place[0] in awaited}
         return sent
 
     def wait(self, reached: dict[Place, int], progress: Progress = unwatched, patience: float = inf) -> None:
@@ -213,4 +220,4 @@ class Sync:
                     yield decision
 
     def was_sent_to(self, sent: Sent, partition: int) -> bool:
-        return (self.plan.topics.inbox, partition) in sent.reached
+        return (self.plan.topics.inbox, partition) in sent.reached or (self.plan.topics.links, 0) in sent.reached

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import astuple
+from functools import partial
 
 from echoless.topology.deliver_checks import delivery_problems
 from echoless.topology.field_checks import check_field
 from echoless.topology.format_checks import check_formats
 from echoless.topology.forms import split_path
+from echoless.topology.link_checks import check_links
 from echoless.topology.mistakes import Report, Where, suggest
 from echoless.topology.model import EntitySettings, Prefer, SystemSettings, TopologyFile
 from echoless.topology.plan import Topics
@@ -34,6 +36,7 @@ def check(file: TopologyFile, report: Report) -> None:
         certain &= _names(file, where, entity, lives[name] if certain else None, report)
         if certain:
             _ends(where, entity, lives[name], report)
+            check_links(file, name, lives, partial(_setting, where, entity), report)
         _groups(where, entity, report)
         for system in lives[name]:
             _paths(where, entity, system, report)

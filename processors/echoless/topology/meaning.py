@@ -12,6 +12,7 @@ REORDER = ("its versions would not compare with the stored ones", "give the syst
 CONSEQUENCES = {
     "kind": ("records and actions are stored differently", "give the entity a new name"),
     "key": ("known records would be taken for new ones", "give the entity a new name"),
+    "own_ids": ("known records would be taken for new ones", "give the entity a new name"),
     "format": REORDER,
     "version": REORDER,
 }
@@ -23,7 +24,9 @@ def meaning_of(plan: Plan) -> Meaning:
     for name, entity in plan.entities.items():
         meaning[f"{name}.kind"] = entity.kind
         meaning |= {f"{name}.fields.{field.name}.type": field.type for field in entity.fields.values()}
+        meaning |= {f"{name}.fields.{f}.refers_to": entity.references.get(f, "absent") for f in entity.fields}
         for system, end in entity.ends.items():
+            meaning[f"{name}.systems.{system}.own_ids"] = str(end.own_ids).lower()
             if end.changes:
                 meaning[f"{name}.systems.{system}.key"] = ", ".join(end.key) or "the default"
                 meaning[f"{name}.systems.{system}.format"] = end.format

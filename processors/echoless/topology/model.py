@@ -99,6 +99,10 @@ class SystemSettings(FormatSettings, RuleSettings):
     """For actions: write to this system only once the named one has applied the action."""
     url: s.Link | None = None
     """A link to a record in the system's own application, with {key} for its ID."""
+    own_ids: bool = False
+    """The system gives records IDs of its own, which have to be linked with the other systems'."""
+    reference: s.Path | None = None
+    """With `own_ids`: where the system keeps our key for a record that we create."""
 
 
 class Prefer(Block):
@@ -169,6 +173,8 @@ class FieldSettings(Block):
     """For phones: the country of numbers that name none."""
     normaliser: Hook | None = None
     """A Python function, as module:function. Values are equal if it makes them so; what is written is unchanged."""
+    refers_to: s.Name | None = None
+    """The field holds the ID of a record of this entity, which differs from system to system."""
     stored: dict[str, Stored] = {}
     """How each system keeps the field, where that differs from the plain value."""
 
@@ -193,6 +199,8 @@ class EntitySettings(RuleSettings):
     """The systems that may delete a record. Default: none, so a delete waits in a case."""
     conflict: Conflict = "review"
     """The default for its fields, and what settles a delete that crosses an edit."""
+    match: s.Names = ()
+    """An unknown ID is linked to the record that has the same values in all of these fields."""
     systems: dict[str, Override] = {}
     """This entity's own settings in a system, or `false` to leave that system out."""
     fields: dict[s.FieldName, FieldSettings]

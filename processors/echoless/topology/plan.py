@@ -1,12 +1,14 @@
 """A topology with every default and override resolved: what the running code reads."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from math import inf
 from typing import Literal, Self
 
 from echoless.topology.forms import Form
 from echoless.topology.model import Confirm, FieldType, Kind, Stale, SystemSettings
 from echoless.topology.paths import Paths
+from echoless.topology.values import Key
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -85,6 +87,7 @@ class End:
     """How long writes wait for the rest of a group. Zero for a system that sends a group in one event."""
     delivered: bool = False
     """Echoless applies this system's writes itself."""
+    own_ids: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +102,14 @@ class Entity:
     delete_by: frozenset[str]
     conflict: Policy
     rules: Rules
+    match: Mapping[str, Key] = field(default_factory=dict)
+    """Each `match` field, with the comparison key of its neutral values."""
+    references: Mapping[str, str] = field(default_factory=dict)
+    """The fields that hold a record's ID, each with that record's entity."""
+    keyed: bool = False
+    """Some system has IDs of its own for these records."""
+    linked: bool = False
+    """Its events and writes pass the linker: it is keyed, or refers to records that are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,10 +125,12 @@ class Topics:
     receipts: str
     control: str
     signals: str
+    links: str
+    links_changelog: str
 
     @classmethod
     def of(cls, name: str) -> Self:
-        return cls(*(f"{name}.{field.name.replace('_', '-')}" for field in fields(cls)))
+        return cls(*(f"{name}.{topic.name.replace('_', '-')}" for topic in fields(cls)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,3 +146,7 @@ class Plan:
     topics: Topics
     sources: dict[str, tuple[End, ...]]
     rules: Rules
+
+    @property
+    def has_links(self) -> bool:
+        return any(entity.linked for entity in self.entities.values())

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from echoless.topology.forms import build_form
+from echoless.topology.link import with_reference
 from echoless.topology.model import (
     Confirm,
     EntitySettings,
@@ -28,7 +29,7 @@ def resolve(file: TopologyFile) -> Plan:
     for entity in entities.values():
         for end in entity.ends.values():
             if end.changes:
-                sources[end.changes] = (*sources.get(end.changes, ()), end)
+                sources[end.changes] = (*sources.get(end.changes, ()), with_reference(end))
     return Plan(
         name=file.name,
         partitions=file.partitions,
@@ -116,6 +117,7 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
             settings=settings,
             group_wait=settings.group_wait or (GROUP_WAIT if settings.event.property else 0),
             delivered=settings.deliver is not None,
+            own_ids=settings.own_ids and entity.kind == "record",
         )
         for system, settings in homes(file, entity).items()
     }
@@ -136,6 +138,8 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
         )
         for field_name, field in entity.fields.items()
     }
+    references = {field_name: field.refers_to for field_name, field in entity.fields.items() if field.refers_to}
+    keyed = any(end.own_ids for end in ends.values())
     return Entity(
         name=name,
         kind=entity.kind,
@@ -145,4 +149,8 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
         delete_by=frozenset(entity.delete_by),
         conflict=policy(entity),
         rules=_rules(file, entity),
+        match={wanted: build_form(wanted, entity.fields[wanted], Stored()).key for wanted in entity.match},
+        references=references,
+        keyed=keyed,
+        linked=keyed or bool(references),
     )

@@ -1,0 +1,106 @@
+"""The linker: between systems' own IDs and our keys, so that the core sees one key for each record.
+
+Its topic has one partition. A create passes it before it reaches its target, so whatever that create causes is known
+to come later. Writes arrive as themselves, with a Kafka key, and everything else in the inbox's packs.
+"""
+
+from echoless.agents import inbox, route
+from echoless.agents.base import Agent, Output
+from echoless.agents.link_in import Inbound
+from echoless.agents.link_out import Outbound
+from echoless.agents.link_table import Table
+from echoless.agents.state import State
+from echoless.codec import UNREADABLE, decoder, loads
+from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick
+from echoless.formats.base import Message, excerpt
+from echoless.messages import WriteMessage
+from echoless.topology import Plan
+
+_check_write = decoder(WriteMessage).decode
+
+
+class Linker(Agent):
+    def __init__(self, plan: Plan, state: State) -> None:
+        self.plan, self.state, self.table = plan, state, Table(plan, state)
+        self.onward: list[Input] = []
+        self.outbound = Outbound(plan, state, self.table, self.onward)
+        self.inbound = Inbound(plan, state, self.table, self.outbound, self.onward)
+        self.marks: dict[str, dict[int, float]] = {topic: {} for topic in (*plan.sources, plan.topics.receipts)}
+        self.outbound.restore()
+        self.inbound.restore()
+
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
+        self.outbound.out = out
+        self.wake()
+        for message in messages:
+            if message.key is not None:
+                self.write(message)
+                self.wake()
+                continue
+            pack = inbox.read(message)
+            for event in pack.inputs:
+                self.take(event, pack.at, out)
+                self.wake()
+            self.forward(pack.at, out)
+        self.forward(now, out)
+        for shelf in (self.table, self.inbound.lines, self.outbound.lanes):
+            shelf.flush()
+
+    def write(self, message: Message) -> None:
+        try:
+            _check_write(value := message.value or b"")
+        except UNREADABLE:
+            self.onward.append(Invalid("this is not a write", message.source, excerpt(message.value)))
+        else:
+            self.outbound.take(loads(value), len(value), message.source)
+
+    def take(self, event: Input, now: float, out: list[Output]) -> None:
+        if isinstance(event, Tick):
+            self.tick(event, now, out)
+        elif isinstance(event, Settled):
+            self.inbound.settle(event, now)
+            self.outbound.give_up(event.system, event.record)
+        elif isinstance(event, Erase):
+            if link := self.table.records.get(event.record):
+                for system in link.copies:
+                    self.table.file(link, system, {})
+        elif not isinstance(event, Change | Receipt):
+            self.onward.append(event)
+        elif (end := self.outbound.outer.get((event.entity, event.system))) is None:
+            detail = f"this worker's topology has no {event.entity} in {event.system}"
+            self.onward.append(Invalid(detail, event.source, event.original, event.system, event.entity, event.key))
+        elif isinstance(event, Receipt):
+            self.inbound.receipt(event, end, now)
+        elif event.fetch:
+            link = self.table.find(end, event.key, event.account)
+            out.append(route.read_request(self.plan, event, link.key if link else event.key))
+        else:
+            self.inbound.take(event, event.key, now)
+
+    def wake(self) -> None:
+        """One link can free events and writes that make further links."""
+        self.inbound.release()
+        while self.table.woken:
+            woken, self.table.woken = self.table.woken, {}
+            for name, advance in woken:
+                advance(name)
+            self.inbound.release()
+
+    def tick(self, tick: Tick, now: float, out: list[Output]) -> None:
+        """Deadlines go by how far the sources have been read, so a receipt that waits in Kafka is never overdue."""
+        for topic, partition, partitions, drained in tick.marks:
+            if topic in self.marks:
+                marks = self.marks[topic]
+                if len(marks) != partitions:
+                    marks = self.marks[topic] = {number: marks.get(number, 0) for number in range(partitions)}
+                marks[partition] = max(marks.get(partition, 0), drained)
+        clock = min(min(marks.values(), default=0) for marks in self.marks.values())
+        self.outbound.tick(clock)
+        self.inbound.tick(clock)
+        self.wake()
+        self.forward(now, out)
+        inbox.broadcast(self.plan, tick, now, out)
+
+    def forward(self, now: float, out: list[Output]) -> None:
+        inbox.send(self.plan, [event for event in self.onward if not isinstance(event, Tick)], now, out)
+        self.onward.clear()

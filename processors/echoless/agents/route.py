@@ -1,0 +1,61 @@
+"""Where a decoded event goes next: to the inbox, by way of the linker, or to delivery for its record to be read."""
+
+from collections.abc import Iterable
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from echoless.agents import inbox
+from echoless.agents.base import BY_KEY, Output
+from echoless.codec import dumps
+from echoless.core.inputs import Change, Input, Invalid, Receipt, Tick, record_id
+from echoless.formats.base import EXCERPT_BYTES
+from echoless.messages import SCHEMA_VERSION
+from echoless.topology import Plan
+
+READ = "read"
+"""The `op` of a request for a record, which only built-in delivery is sent."""
+
+
+def send(plan: Plan, events: Iterable[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
+    direct: list[Change | Receipt | Invalid] = []
+    linked: list[Input] = []
+    for event in events:
+        if not isinstance(event, Invalid) and plan.entities[event.entity].linked:
+            linked.append(event)
+        elif isinstance(event, Change) and event.fetch:
+            out.append(read_request(plan, event, event.key))
+        else:
+            direct.append(event)
+    inbox.send(plan, direct, now, out)
+    if linked:
+        inbox.pack(plan.topics.links, 0, linked, now, out)
+
+
+def tick(plan: Plan, marks: Tick, now: float, out: list[Output]) -> None:
+    """It follows the events that it vouches for, so no deadline fires while they wait for the linker."""
+    if plan.has_links:
+        inbox.pack(plan.topics.links, 0, [marks], now, out)
+    else:
+        inbox.broadcast(plan, marks, now, out)
+
+
+def read_request(plan: Plan, notice: Change, our_key: str) -> Output:
+    """It has the Kafka key of the record's writes, and so takes its turn among them."""
+    topic = plan.entities[notice.entity].ends[notice.system].writes
+    assert topic is not None
+    if len(notice.original) > EXCERPT_BYTES:
+        notice = replace(notice, original=Raw(dumps(bytes(notice.original)[:EXCERPT_BYTES].decode(errors="ignore"))))
+    request = {
+        "schema_version": SCHEMA_VERSION,
+        "write_id": f"{READ}/{record_id(notice.entity, notice.key, notice.account)}/{notice.event_id}",
+        "system": notice.system,
+        "entity": notice.entity,
+        "key": notice.key,
+        "reference": our_key,
+        "account": notice.account,
+        "op": READ,
+        "delivered": True,
+        "notice": notice,
+    }
+    return topic, BY_KEY, record_id(notice.entity, our_key, notice.account).encode(), dumps(request), None

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.linking.desk import Linked
+
+
+@pytest.fixture(params=[False, True], ids=["running", "restarting"])
+def linked(request):
+    return type("Linked", (Linked,), {"restarts": request.param})

@@ -1,0 +1,59 @@
+"""A `Guard` between two systems that assign their own IDs."""
+
+from echoless.agents.link import Linker
+from echoless.messages import LINK
+from tests.delivery.rig import Desk
+
+PERSON = {"email": {"type": "email"}, "name": {"type": "text"}}
+
+
+def topology(erp=None, fields=None, **entity):
+    systems = {
+        name: {"changes": f"{name}.changes", "writes": f"{name}.writes", "own_ids": True} for name in ("crm", "erp")
+    }
+    systems["erp"] |= erp or {}
+    thing = {"fields": PERSON | (fields or {}), "delete_by": ["crm", "erp"], **entity}
+    return {"name": "t", "systems": systems, "entities": {"thing": thing}}
+
+
+class Linked(Desk):
+    """With `restarts`, the linker starts afresh from its rows after every input."""
+
+    restarts = False
+
+    def take(self, published):
+        if self.restarts:
+            topic = self.guard.plan.topics.links
+            self.guard._agents[topic] = Linker(self.guard.plan, self.guard.states[topic])
+        super().take(published)
+        return [message.value for message in published if message.topic.endswith(".writes")]
+
+    def crm(self, key, data=None, **more):
+        return self.change(key, data, "crm", **more)
+
+    def erp(self, key, data=None, **more):
+        return self.change(key, data, "erp", **more)
+
+    def wait(self, seconds):
+        self.now += seconds
+        return self.take(self.guard.advance(self.now))
+
+    def settle(self, case, link=None, **how):
+        """Returns the writes that follow."""
+        before = len(self.on(".writes"))
+        self.resolve(case, **how | ({"values": {LINK: link}} if link else {}))
+        return self.on(".writes")[before:]
+
+    def case(self, reason):
+        [case] = [case for case in self.cases() if case["reason"] == reason]
+        return case
+
+    def pair(self, crm_id, erp_id, data, **more):
+        """A record made in the CRM, and synced."""
+        [create] = self.crm(crm_id, data, **more)
+        self.receipt(create, assigned_key=erp_id)
+        assert self.erp(erp_id, create["data"], **more) == []
+
+
+def gist(writes):
+    return [(write["system"], write["key"], write["data"]) for write in writes]
