@@ -1,4 +1,4 @@
-# A local trial: one Kafka broker, two workers and the demo's two simulated systems.
+# A local trial: one Kafka broker, two workers, the demo's two simulated systems and the console.
 name: echoless
 
 x-echoless: &echoless
@@ -49,7 +49,16 @@ services:
 
   systems:
     <<: *echoless
-    command: demo --brokers kafka:19092 --systems-only
+    command: demo --brokers kafka:19092 --systems-only --live
+
+  # Inside a container it must listen beyond loopback, so it needs logins: see docs/console.md.
+  console:
+    <<: *echoless
+    command: console topology/demo.yaml --brokers kafka:19092 --host 0.0.0.0
+    ports: ["127.0.0.1:8080:8080"]
+    environment:
+      ECHOLESS_CONSOLE_USERS: ${ECHOLESS_CONSOLE_USERS:-}
+    restart: on-failure:10  # It cannot start until a worker has created the topics
 
 volumes:
   kafka:

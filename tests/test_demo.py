@@ -106,7 +106,7 @@ def test_the_demo_on_a_real_cluster_leaves_no_topic_or_group_behind(brokers):
 def test_the_commands_of_the_compose_file_work_together_and_can_be_repeated(brokers, tmp_path):
     services = YAML(typ="safe").load(ROOT / "docker-compose.yml")["services"]
     worker_1, worker_2, systems = (
-        shlex.split(services[name]["command"].replace("kafka:19092", brokers))
+        shlex.split(services[name]["command"].replace("kafka:19092", brokers).removesuffix(" --live"))
         for name in ("worker-1", "worker-2", "systems")
     )
     assert worker_1 == worker_2 == ["run", "topology/demo.yaml", "--brokers", brokers, "--state-dir", "/state"]

@@ -1,10 +1,16 @@
 """`echoless demo`."""
 
-from typing import Annotated, Literal
+from contextlib import AbstractContextManager, ExitStack, closing
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from echoless.cli.console import HOST, PORT, Port, until_interrupted
+from echoless.cli.terminal import say
 from echoless.errors import EcholessError, UsageError
+
+if TYPE_CHECKING:
+    from echoless.demo.venue import Venue
 
 QUIET = 1.0
 """Seconds without a write, after the sync has come to rest, that count as writes having stopped."""
@@ -18,11 +24,17 @@ def demo(
     systems_only: Annotated[
         bool, typer.Option("--systems-only", help="Start no worker: others run topology/demo.yaml on --brokers.")
     ] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Keep the systems busy until Ctrl-C, and compare nothing.")
+    ] = False,
+    with_console: Annotated[
+        bool, typer.Option("--console", help="As --live, with the console: a loop to stop and a conflict to settle.")
+    ] = False,
+    port: Port = PORT,
     output: Annotated[Literal["text", "json"], typer.Option("--format", help="How to print the result.")] = "text",
 ) -> None:
     """Sync two simulated systems naively, then through a real worker, and compare the two."""
     import uuid
-    from contextlib import closing
 
     from rich.console import Console
 
@@ -39,7 +51,11 @@ def demo(
     else:
         place = venue.built_in()
     # Outside workers remember the records of earlier runs, which these systems do not have.
-    acts = story.acts(f"{uuid.uuid4().hex[:6]}-" if systems_only else "")
+    prefix = f"{uuid.uuid4().hex[:6]}-" if systems_only else ""
+    if live or with_console:
+        run_live(place, prefix, port if with_console else None)
+        return
+    acts = story.acts(prefix)
     waiting = "Waiting for the workers" if systems_only else "Syncing through a worker on Kafka"
     with Console(stderr=True).status(waiting), place as at:
         entity = at.plan.entities["customer"]
@@ -58,3 +74,21 @@ def demo(
             console.print("[bold green]Checked:[/] no loop, no echo sent back, no edit lost, no silent drift.")
     if faults:
         raise EcholessError(f"the demo's check failed: {'; '.join(faults)}")
+
+
+def run_live(place: AbstractContextManager["Venue"], prefix: str, port: int | None) -> None:
+    from echoless.console.follower import Follower
+    from echoless.console.server import Listener
+    from echoless.demo.guarded import GuardedSync
+    from echoless.demo.live import Day
+
+    listener = None if port is None else Listener(HOST, port, {})
+    say("Starting two simulated systems.", err=True)
+    with until_interrupted(), place as at, ExitStack() as running:
+        sync = GuardedSync(at.cluster, at.plan, at.plan.entities["customer"], at.check, at.patience)
+        day = Day(running.enter_context(closing(sync)), prefix)
+        say(f"Customer {prefix}1 has a conflict to settle, and customer {day.looping} is in a loop.", err=True)
+        if listener:
+            running.enter_context(listener.serving(Follower(at.operated())))
+            say(f"The console is at {listener.address}. Ctrl-C ends it.", err=True)
+        day.run()

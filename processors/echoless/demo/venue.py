@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -13,17 +13,19 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
+from typing import Any
 
 import structlog
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Stage
 from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
 from echoless.engine import topics
-from echoless.engine.cluster import TIMEOUT, Cluster
+from echoless.engine.cluster import TIMEOUT, Cluster, Place
 from echoless.engine.worker import Worker
 from echoless.errors import EcholessError
+from echoless.operate.sync import Sync
 from echoless.topology import Plan
 from echoless.topology.loader import load_stream
 
@@ -42,11 +44,33 @@ class Venue:
     """Raises if our worker has failed."""
     patience: float = 60
 
+    def operated(self) -> Sync:
+        """The sync, as an operator sees it."""
+        return (_BuiltInSync if isinstance(self.cluster, BuiltInCluster) else Sync)(self.plan, self.cluster)
+
+
+class _Vouching(Producer):
+    """Keeps the offsets of each transaction that commits."""
+
+    committed: dict[Place, int]
+    _offsets: Iterable[TopicPartition] = ()
+
+    def send_offsets_to_transaction(self, positions: list[TopicPartition], *more: Any) -> None:
+        super().send_offsets_to_transaction(positions, *more)
+        self._offsets = positions
+
+    def commit_transaction(self, *timeout: Any) -> None:
+        super().commit_transaction(*timeout)
+        self.committed |= {(at.topic, at.partition): at.offset for at in self._offsets}
+        self._offsets = ()
+
 
 class BuiltInCluster(Cluster):
     """librdkafka's built-in broker, which lives as long as this object. It has no admin API and no security."""
 
     def __init__(self, wanted: Iterable[str]) -> None:
+        self.committed: dict[Place, int] = {}
+        """The worker's offsets. This broker forgets those that come in a transaction."""
         self._host = Producer({"test.mock.num.brokers": 1, "log_level": 2})
         [broker] = self._host.list_topics(timeout=TIMEOUT).brokers.values()
         for topic in wanted:
@@ -56,6 +80,28 @@ class BuiltInCluster(Cluster):
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         return {topic: topic for topic in topics}
+
+    def find_leaders(self, topics: Iterable[str]) -> list[Future[Any]]:
+        return []  # It never answers that, and its one broker leads everything.
+
+    def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
+        if client is not Producer:
+            return super()._make(client, tuning, fixed)
+        producer = super()._make(_Vouching, tuning, fixed)
+        producer.committed = self.committed
+        return producer
+
+
+class _BuiltInSync(Sync):
+    """Answers for the built-in broker what it cannot say of a group."""
+
+    cluster: BuiltInCluster
+
+    def workers(self) -> int:
+        return 1
+
+    def committed(self, places: Iterable[Place]) -> dict[Place, int]:
+        return {place: self.cluster.committed.get(place, 0) for place in places}
 
 
 def demo_plan(name: str = NAME) -> Plan:

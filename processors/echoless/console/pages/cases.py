@@ -1,0 +1,169 @@
+"""The queue of cases, one case, and what a person can do about it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from starlette.responses import Response
+
+from echoless.console.visit import PER_PAGE, Pager, Visit, writes_of
+from echoless.console.words import field_name, url
+from echoless.errors import UsageError
+from echoless.messages import EXISTS, CaseMessage
+from echoless.operate import cases, settle
+from echoless.operate.effects import Effects
+from echoless.operate.explain import listed
+from echoless.operate.masking import sensitive
+from echoless.operate.replay import Replay, Selection
+from echoless.topology import Entity
+
+RETRIES: dict[str, Literal["check", "repeat", "new"]] = {"check": "check", "repeat": "repeat", "new": "new"}
+FAILED_WRITE = ("outcome_unknown", "unconfirmed_write", "write_rejected", "retries_exhausted")
+DEADLINES = {"1h": 3600, "1d": 86_400, "3d": 3 * 86_400, "7d": 7 * 86_400}
+LONGEST_ASSIGNEE = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """A button. `act` is `use:SYSTEM`, or one of the RETRIES."""
+
+    act: str
+    label: str
+    effect: str
+    is_risky: bool = False
+
+
+def listing(visit: Visit, wanted: cases.Filter) -> tuple[list[CaseMessage], Pager]:
+    pager = visit.pager(visit.index.find(wanted, visit.now, 0).total)
+    return visit.index.find(wanted, visit.now, PER_PAGE, pager.skip).cases, pager
+
+
+def queue(visit: Visit) -> Response:
+    state, whose = visit.asked("state"), visit.asked("whose")
+    wanted = cases.Filter(
+        reason=visit.asked("reason"),
+        entity=visit.asked("entity"),
+        system=visit.asked("system"),
+        key=visit.asked("key"),
+        assignee={"me": visit.session.name, "nobody": ""}.get(whose or "", visit.asked("assignee")),
+        overdue=state == "overdue",
+        closed=state == "all",
+    )
+    found, pager = listing(visit, wanted)
+    return visit.page("cases", cases=found, pager=pager, is_filtered=wanted != cases.Filter())
+
+
+def the_case(visit: Visit) -> CaseMessage:
+    if (case := visit.index.case(visit.query.get("id", ""))) is None:
+        raise UsageError("there is no such case; one that is closed is kept only for a while")
+    return case
+
+
+def show(visit: Visit) -> Response:
+    case = the_case(visit)
+    entity = visit.plan.entities.get(case["entity"] or "")
+    claims = cases.claims(visit.plan, case, visit.index.trail(case["record"]))
+    has_values = entity is not None and entity.kind != "action"
+    return visit.page(
+        "case",
+        case=case,
+        systems=list(dict.fromkeys(claim.system for claim in claims)),
+        claims={(claim.field, claim.system): claim for claim in claims},
+        choices=[] if entity is None else [*retries(case, entity), *adoptions(case, entity)],
+        settable=[entity.fields[f] for f in case["fields"] if f in entity.fields] if entity and has_values else [],
+        hidden=sensitive(visit.plan, case["entity"]),
+        deadlines=DEADLINES,
+        original=cases.original(visit.sync, case) if visit.asked("original") else None,
+    )
+
+
+def retries(case: CaseMessage, entity: Entity) -> list[Choice]:
+    reason, system = case["reason"], case["system"]
+    if reason not in FAILED_WRITE or case["held"]:
+        return []
+    may_have_landed = reason in ("outcome_unknown", "unconfirmed_write")
+    risk = " If the first one did arrive, it takes effect twice." if may_have_landed else ""
+    new = Choice("new", f"Send {system} a new request", f"It goes out under a new ID.{risk}", may_have_landed)
+    if reason != "outcome_unknown" and not (may_have_landed and entity.kind == "action"):
+        return [new]
+    safety = f"It keeps its ID, so {system} carries it out at most once. Echoless refuses if that is not certain."
+    return [
+        Choice("check", f"Check whether {system} carried it out", "This only asks. Nothing is written."),
+        Choice("repeat", f"Repeat the same request to {system}", safety),
+        new,
+    ]
+
+
+def adoptions(case: CaseMessage, entity: Entity) -> list[Choice]:
+    fields, existence = case["fields"], case["fields"].get(EXISTS, {})
+    if entity.kind == "action":
+        if case["reason"] in FAILED_WRITE:
+            label = f"Record that {case['system']} has carried it out"
+            return [Choice(f"use:{case['system']}", label, "Only if you saw it there. Any follow-ups are then sent.")]
+        effect = "Each system that carried it out is told to cancel it."
+        return [Choice(f"use:{s}", f"Undo the request, as {s} asked", effect, True) for s in existence]
+    choices = []
+    for system in entity.ends:
+        named = [field_name(field) for field, values in fields.items() if system in values]
+        others = listed(name for name, end in entity.ends.items() if name != system and end.writes)
+        if existence.get(system) is False:
+            label, effect = f"Delete the record, as {system} did", f"It is deleted in {others} too."
+        elif system in existence:
+            label, effect = f"Keep the record, as {system} has it", f"It is created or updated in {others}."
+        elif named:
+            label = f"Keep {system}’s {listed(named) if len(named) < 4 else 'values'}"
+            effect = f"This replaces {listed(named)} in {others}."
+        else:
+            continue
+        effect = effect if others else "No other system can be written to."
+        choices.append(Choice(f"use:{system}", label, effect, existence.get(system) is False))
+    return choices
+
+
+def resolve(visit: Visit) -> Response:
+    case, form = the_case(visit), visit.form
+    act, _, system = form.get("act", "").partition(":")
+    revision = form.get("revision", "")
+    if act not in ("use", "set", "dismiss", *RETRIES) or (act == "use" and not system):
+        raise UsageError("choose one of the buttons")
+    if revision != str(case["revision"]):  # The workers check it again, as this copy may be behind.
+        raise UsageError("the case has changed since you opened it; please look at it again")
+    given = {}
+    if act == "set":
+        texts = {field: form.get(f"value:{field}", "").replace("\r\n", "\n") for field in case["fields"]}
+        given = {field: text for field, text in texts.items() if text.strip()}
+        emptied = {field: "" for field in case["fields"] if f"empty:{field}" in form}
+        if both := given.keys() & emptied.keys():
+            raise UsageError(f"you both typed a value for {listed(both)} and asked to empty it")
+        given, system = given | emptied, form.get("rest", "")
+        if not given:
+            raise UsageError("type a value first")
+    effects = settle.resolve(visit.sync, [case], visit.signed(), system or None, given, retry=RETRIES.get(act))
+    said = {
+        "dismiss": "The case is closed, and the systems are left as they are.",
+        "check": f"Echoless is asking {case['system']}. The case closes if the request is found.",
+        "repeat": f"The request is being repeated. The case closes when {case['system']} confirms it.",
+    }
+    return finish(visit, effects, said.get(act, f"Done. {writes_of(effects)}"))
+
+
+def assign(visit: Visit) -> Response:
+    assignee, within = visit.form.get("assignee", "").strip(), DEADLINES.get(visit.form.get("deadline", ""))
+    if len(assignee) > LONGEST_ASSIGNEE:
+        raise UsageError(f"an assignee's name may have up to {LONGEST_ASSIGNEE} characters")
+    signed, deadline = visit.signed(f"to {assignee or 'nobody'}"), within and visit.now + within
+    effects = settle.assign(visit.sync, [the_case(visit)], signed, assignee, deadline)
+    return finish(visit, effects, f"The case is assigned to {assignee or 'nobody'}.")
+
+
+def replay(visit: Visit) -> Response:
+    signed, wanted = visit.signed(), cases.Filter({the_case(visit)["case_id"]})
+    report = Replay(visit.sync, Selection(dead_letters=wanted)).run(signed)
+    if report.still_invalid or report.replayed.events["invalid"]:
+        raise UsageError("the event still cannot be read; its system or the topology needs mending first")
+    return finish(visit, report.replayed, f"The event was taken in. {writes_of(report.replayed)}")
+
+
+def finish(visit: Visit, effects: Effects, message: str) -> Response:
+    if effects.refused:
+        raise UsageError(listed(effects.refused))
+    return visit.done(message, url("/case", id=visit.query["id"]))

@@ -1,0 +1,74 @@
+"""One record's story, with a lane for each system."""
+
+from dataclasses import dataclass, field
+
+from starlette.responses import Response
+
+from echoless.console.index import LONGEST_TRAIL
+from echoless.console.visit import PER_PAGE, Visit
+from echoless.core.inputs import record_id
+from echoless.operate import cases, explain
+from echoless.operate.scopes import require
+
+OURS = "Echoless"
+"""The lane of operators' commands and of timers."""
+SUGGESTED = 10
+
+
+@dataclass(slots=True)
+class Row:
+    """A tie runs down a system's lane, from a write to what answers it."""
+
+    number: int
+    entry: explain.Entry
+    lane: int
+    targets: list[int]
+    tied_above: set[int] = field(default_factory=set)
+    tied_below: set[int] = field(default_factory=set)
+
+
+def lay_out(trail: list[explain.Entry], lanes: list[str], shown: range) -> list[Row]:
+    """`lanes` ends with ours, which also takes any system that has left the topology."""
+
+    def lane(system: str | None) -> int:
+        return lanes.index(system) if system in lanes else len(lanes) - 1
+
+    rows = {}
+    for at in shown:
+        decision = trail[at].decision
+        source = decision["system"] if decision["input"] in ("change", "receipt") else None
+        rows[at] = Row(at + 1, trail[at], lane(source), [lane(w["system"]) for w in decision.get("writes", ())])
+    for at, entry in enumerate(trail):
+        tied = lane(entry.decision["system"])
+        for between in range(max(min(entry.causes, default=at), shown.start - 1), min(at, shown.stop)):
+            if between in rows:
+                rows[between].tied_below.add(tied)
+            if between + 1 in rows:
+                rows[between + 1].tied_above.add(tied)
+    return list(rows.values())
+
+
+def show(visit: Visit) -> Response:
+    entity, key, account = visit.asked("entity"), visit.asked("key"), visit.asked("account")
+    if entity is None or key is None:
+        return visit.page("find", recent=visit.index.busiest(0, SUGGESTED))
+    require("entity", entity, tuple(visit.plan.entities))
+    record = record_id(entity, key, account)
+    if visit.asked("whole"):
+        trail, is_whole = explain.explain(visit.sync, entity, key, account), True
+    else:
+        trail = explain.narrate(visit.index.trail(record))
+        is_whole = visit.index.has_every_decision and len(trail) < LONGEST_TRAIL
+    pager, lanes = visit.pager(len(trail)), [*visit.plan.entities[entity].ends, OURS]
+    end = len(trail) - pager.skip
+    found = visit.index.find(cases.Filter(entity=entity, key=key), visit.now, PER_PAGE).cases
+    return visit.page(
+        "timeline",
+        record=record,
+        lanes=lanes,
+        rows=lay_out(trail, lanes, range(max(end - PER_PAGE, 0), end)),
+        pager=pager,
+        is_whole=is_whole,
+        cases=[case for case in found if case["record"] == record],
+        is_stopped=bool(visit.index.stops(visit.now, record)),
+    )
