@@ -68,6 +68,7 @@ class Site(ExitStack):
             self.database.execute(statement)
         self.engine = sa.create_engine(self.database.url)
         self.callback(self.engine.dispose)
+        self.callback(self.producer.flush, 10)
         self.crm = self.enter_context(Crm(lambda event: self.send("crm", event)))
         self.file.write_text(json.dumps(self.topology()))
         self.arguments, topics = arguments, [f"{self.name}.{kind}" for kind in self.seen]

@@ -134,12 +134,13 @@ class Inbound:
         reference, space = text_of(data.get(REFERENCE)), space_of(end)
         line.digest = line.digest if line.case else table.digest(end.entity, line.account, table.marks(end, data))
         named = [key for key in (reference, natural_key(end, line.own_id)) if key]
-        link = next((found for key in named if (found := table.get(end.entity, key, line.account))), None)
+        known = [found for key in named if (found := table.get(end.entity, key, line.account))]
+        link: Link | None = known[0] if known else None
         rivals: list[str] = []
         if link is None:
             link, rivals = table.matches(end, line.account, line.digest)
         elif space in link.ids and not self.is_being_remade(link, end):
-            link, rivals = None, [link.key]
+            rivals, link = [link.key], None
         if link is None:
             place = end.entity, end.system
             creates = self.outbound.creates[place]

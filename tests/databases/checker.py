@@ -1,0 +1,73 @@
+"""Judge a two-database sync by the tables, their histories and the public topics, with no code of Echoless's."""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from tests.databases.tables import FIELDS, coarse
+
+EXISTS = "$exists"
+OTHER = {"shop": "erp", "erp": "shop"}
+
+
+def cells(row):
+    return {EXISTS: row is not None} | {field: row and coarse(field, row[field]) for field in FIELDS}
+
+
+def differing(tables):
+    """Each key and field on which the tables disagree."""
+    found = set()
+    for key in tables["shop"].keys() | tables["erp"].keys():
+        shop, erp = cells(tables["shop"].get(key)), cells(tables["erp"].get(key))
+        found |= {(key, f) for f in (FIELDS if shop[EXISTS] == erp[EXISTS] else [EXISTS]) if shop[f] != erp[f]}
+    return found
+
+
+def timelines(start, history):
+    """For each key and field: every value that it took, and whether a person put it there."""
+    lines, rows = defaultdict(list), dict(start)
+    for key, person, row in history:
+        before, rows[key] = cells(rows.get(key)), row
+        for field, value in cells(row).items():
+            if value != before[field]:
+                lines[key, field].append((value, person))
+    return lines
+
+
+def check(start, end, histories, writes, letters, cases):
+    """What went wrong, by kind. The first three are by system, and `start` is from when the histories began."""
+    lines = {system: timelines(start[system], histories[system]) for system in OTHER}
+    named = {(int(case["key"]), field) for case in cases for field in case["fields"]}
+    recorded = {
+        (int(finding["key"]), field, system, value if field == EXISTS else coarse(field, value))
+        for finding in (*letters, *cases)
+        for field, shown in finding["fields"].items()
+        for system, value in shown.items()
+    }
+    lost, echoes = [], []
+    for system, other in OTHER.items():
+        for (key, field), line in lines[system].items():
+            theirs = lines[other].get((key, field), [])
+            for (value, person), (_, next_is_person) in pairwise(line):
+                # The sync may replace an edit only if it reached the other side and was changed there, or is on record.
+                replaced = person and not next_is_person and value is not None
+                if replaced and not was_superseded(value, theirs) and (key, field, system, value) not in recorded:
+                    lost.append((system, key, field, value))
+            edits = Counter(value for value, person in theirs if person)
+            written = Counter(value for value, person in line if not person and value is not None)
+            echoes += [(system, key, field, value) for value in written - edits]
+    touched = {system: {key for key, person, _ in histories[system] if person} for system in OTHER}
+    return {
+        "fields that differ with no case": sorted(differing(end) - named),
+        "edits lost": lost,
+        "echoes written": echoes,
+        "writes to the only side that edited": [w for w in writes if int(w["key"]) not in touched[OTHER[w["system"]]]],
+        "cases on rows that only one side edited": [
+            case for case in cases if not all(int(case["key"]) in keys for keys in touched.values())
+        ],
+        "dead letters that are not conflicts": [letter for letter in letters if letter["reason"] != "conflict"],
+    }
+
+
+def was_superseded(value, theirs):
+    held = [place for place, (their_value, _) in enumerate(theirs) if their_value == value]
+    return bool(held) and any(person for _, person in theirs[held[0] + 1 :])

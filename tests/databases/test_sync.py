@@ -1,0 +1,36 @@
+"""A short form of `make bench-databases`, and proof that its checker sees what it looks for."""
+
+import pytest
+
+from benchmarks.databases import run
+from tests.databases.checker import check
+from tests.databases.tables import values
+
+
+def test_two_databases_stay_in_step_through_a_reconcile_and_a_killed_connector(brokers, postgresql, mariadb, tmp_path):
+    figures, misses = run(brokers, postgresql, mariadb, tmp_path, rows=1000, edits=600, rate=100, quiet=1)
+    assert {name: found for name, found in misses.items() if found} == {}
+    assert figures["inserts, updates and deletes by people"] == 1200
+    assert figures["writes that changed a row"] > 600
+    assert figures["dead letters"] > 0
+
+
+A, B, C = values(1), values(2), values(3)
+
+
+@pytest.mark.parametrize(
+    ("shop", "erp", "miss"),
+    [
+        ([(True, B)], [(False, B)], None),
+        ([(True, B), (False, C)], [(False, B), (True, C)], None),
+        ([(True, B)], [], "fields that differ with no case"),
+        ([(True, B), (False, C)], [(True, C)], "edits lost"),
+        ([(True, B), (False, None)], [(True, None)], "edits lost"),
+        ([(True, B), (True, C), (False, B)], [(False, B)], "echoes written"),
+    ],
+)
+def test_the_checker_has_teeth(shop, erp, miss):
+    histories = {"shop": [(1, *change) for change in shop], "erp": [(1, *change) for change in erp]}
+    end = {system: {1: history[-1][2] if history else A} for system, history in histories.items()}
+    misses = check({"shop": {1: A}, "erp": {1: A}}, end, histories, [], [], [])
+    assert misses[miss] if miss else not any(misses.values())
