@@ -71,7 +71,7 @@ class Checker:
 
     def no_swallowed_edit(self, round):
         for edit in round.edits:
-            if edit.heard is not None:
+            if edit.heard is not None or (edit.overtaken and edit.overwritten_by):
                 fate = self._fate(edit, round)
                 self.tally[fate or "swallowed"] += 1
                 if not fate:
@@ -79,6 +79,8 @@ class Checker:
             elif edit.overwritten_by and not edit.published and not self._fate(edit, round):
                 if not self.world.setting.habits[edit.system].conditional:
                     self.tally["excused: overwritten in a target with no conditional write"] += 1
+                elif edit.overwritten_by["op"] == "delete" and not edit.overwritten_by["expected"]:
+                    self.tally["excused: the delete of a record never seen has no value to expect"] += 1
                 elif not self._undid_own_edit(edit):
                     yield f"{edit} was overwritten by a conditional write"
 
@@ -104,6 +106,7 @@ class Checker:
         return (
             all((key, other) in self._settled for other in names)
             and not any(self._create_may_be_overtaken(edit) for edit in rivals)
+            and not self._may_hide_a_delete(rivals)
             and len({edit.system for edit in rivals}) <= 1
             and all(map(self._allowed, rivals))
             and not any(self._left_behind(key, other) for other in names)
@@ -114,6 +117,16 @@ class Checker:
         first = next(e for e in self.world.edits if e.key == edit.key)
         is_new = self.world.starts[edit.key] == "new" and edit is first
         return is_new and self.world.setting.habits[edit.system].reorders
+
+    def _may_hide_a_delete(self, edits):
+        """A delete and a create, merged or out of order, look like an edit of every field, others' fields too."""
+        setting = self.world.setting
+        return any(
+            {edit.new for edit in edits if edit.field == EXISTS} == {True, False}
+            and (setting.habits[system].polled or setting.habits[system].reorders)
+            and any(rule.owner not in (None, system) for rule in setting.rules.values())
+            for system in {edit.system for edit in edits}
+        )
 
     def _settled_with(self, name):
         return [*(self._fields if name == EXISTS else self.world.setting.together(name)), EXISTS]
@@ -133,18 +146,38 @@ class Checker:
             return "in a case"
         if any(self._shows(case, edit) for case in self.world.open_cases()):
             return "in a case"
-        if self.world.starts[edit.key] == "one side" and not edit.saw and edit.field != EXISTS:
+        gone = not any(system.row(edit.key).values for system in self.world.systems.values())
+        if gone and any(EXISTS in (case.get("fields") or ()) and self._shows(case, edit) for case in round.letters):
+            return "in a case"  # it went back to a value already recorded as lost to this delete
+        if (
+            self.world.starts[edit.key] == "one side"
+            and not (edit.saw and self._allowed(edit))
+            and edit.field != EXISTS
+        ):
             first = self.world.first_values[edit.key][edit.field]
             if self._keep(edit.system, edit.field, first) == edit.new:
-                return "passed on"  # the other side had it all along
+                return "passed on"  # it was the agreed value all along
         twins = [e for e in self.world.edits if e.looks_like_echo and (e.system, e.key) == (edit.system, edit.key)]
         restores = any(e.key == edit.key and e.saw.get(edit.field) == edit.new for e in round.edits if e.new is False)
         if edit in twins or (restores and any(twin.field == EXISTS and twin.made == edit.made for twin in twins)):
             return "excused: the same value was on its way there, so the edit is that write's echo"
-        earlier = {twin.field for twin in twins if twin.made < edit.made and twin in round.edits}
-        if edit.overwritten_by and (earlier if edit.field == EXISTS else earlier & {edit.field, EXISTS}):
-            return "excused: overwritten by a write whose echo a person had forestalled"
+        if any(self._hides_write_over(twin, edit, round) for twin in round.edits if twin.looks_like_echo):
+            return "excused: a person forestalled an echo, and nothing showed the write landing later"
+        if edit.overtaken and edit.overwritten_by and not self.world.setting.habits[edit.system].conditional:
+            return "excused: overwritten by a blind write whose echo overtook its report, which is then stale"
         return None
+
+    def _hides_write_over(self, twin, edit, round):
+        """`twin` passed for the echo of a write that was still to land, and so the landing passed for an edit."""
+        habits = self.world.setting.habits[twin.system]
+        shows_landing = (habits.marker or habits.receipt_versions) and not (habits.polled or habits.reorders)
+        if twin.key != edit.key or (shows_landing and not round.outage and twin.field == edit.field and twin.saw):
+            return False
+        if twin.system != edit.system:  # The edit itself came back, as that system keeps it.
+            copy = self._keep(twin.system, edit.field, edit.new)
+            return twin.field == edit.field and self.world.systems[edit.system].holds(edit.key, edit.field) == copy
+        related = EXISTS in (twin.field, edit.field) or twin.field == edit.field
+        return related and twin.made < edit.made and bool(edit.overwritten_by)
 
     def _supersedes(self, later, edit, round):
         """A later edit counts only if its author had this one before their eyes, or made it."""
@@ -155,6 +188,11 @@ class Checker:
             return later.made > edit.made
         seen = [bool(later.saw) if edit.field == EXISTS else later.saw.get(edit.field)]
         seen += [later.reported_after] if later.field == edit.field and later.heard is not None else []
+        if not later.saw and edit.field != EXISTS:  # It brought back a record that its system had deleted.
+            own = [
+                e for e in self.world.edits if (e.system, e.key) == (later.system, later.key) and e.made < later.made
+            ]
+            seen += [e.saw[edit.field] for e in own[-1:] if e.saw]
         after = later.made > edit.made or (later.heard or 0) > (edit.heard or edit.made)
         same = self._keep(later.system, edit.field, edit.new) in seen
         same = same or edit.new in [self._keep(edit.system, edit.field, value) for value in seen]

@@ -21,6 +21,7 @@ class Edit:
     reported_after: object = None  # its system's previous report, which differs from `old` if a poll merged saves
     overwritten_by: dict | None = None  # the write that replaced it in its own system
     published: bool = False
+    overtaken: bool = False  # a newer report of its record came before its own
     looks_like_echo: bool = False
     clears_unknown: bool = False  # it emptied a field that its system had never reported
 

@@ -42,6 +42,7 @@ class World:
         self._sources = [system for system in self.systems.values() if system.habits.reports]
         self._delivered = []
         self._known = {}
+        self._newest = defaultdict(int)
         self._unseen = defaultdict(list)  # values written to a field that no report has shown yet
 
     def rounds(self):
@@ -63,16 +64,20 @@ class World:
 
     def _first_start(self):
         for key, start in self.starts.items():
-            values = self._values(self.setting.rules)
-            # Nothing can show what a write-only system holds, so it starts with what the others have, and no more.
-            for system in self._sources if len(self._sources) < len(self.systems) else ():
-                values = system.kept(values)
+            values = self._first_values(self.setting.rules)
             self.first_values[key] = self._sources[0].kept(values)
             lacking = {"new": self.systems.values(), "one side": self._sources[1:]}.get(start, [])
             for system in [system for system in self.systems.values() if system not in lacking]:
                 differs = start == "drift" and system is self._sources[-1] and len(self._sources) > 1
-                system.load(key, values | self._values(["x"] if differs else []))
+                system.load(key, values | self._first_values(["x"] if differs else []))
                 self._say(f"{system.name} starts with {key}", system.row(key).values)
+
+    def _first_values(self, names):
+        values = self._values(names)
+        # Nothing can show what a write-only system holds, so it starts with what the others have, and no more.
+        for system in self._sources if len(self._sources) < len(self.systems) else ():
+            values = system.kept(values)
+        return values
 
     def _storm(self):
         random = self._random
@@ -173,6 +178,9 @@ class World:
         key = report.event["key"]
         place = system.name, key
         gone = report.values.get(EXISTS) is False
+        for edit in report.edits.values() if report.version < self._newest[place] else ():
+            edit.overtaken |= edit.heard is None
+        self._newest[place] = max(self._newest[place], report.version)
         for name, value in (dict.fromkeys(system.columns) | report.values if gone else report.values).items():
             version, known = self._known.get((place, name), (0, False if name == EXISTS else None))
             if report.version < version:
@@ -187,7 +195,7 @@ class World:
                 edit.heard, edit.reported_after, edit.looks_like_echo = len(self.lines), known, value in unseen
                 # Any write may have brought the record back, for all that the guard can tell.
                 edit.looks_like_echo |= value is True and any(self._unseen[place, other] for other in system.columns)
-            elif value in unseen:
+            elif value in unseen and report.event.get("op") != "snapshot":
                 del unseen[: unseen.index(value) + 1]
         self._feed(topic, report.event)
 

@@ -11,6 +11,8 @@ from echoless.messages import EXISTS, Reason
 
 FOR_A_PERSON = frozenset({"invalid_event", "id_reused", "stale", "version_regressed", "circuit_open", "unlinked"})
 """Reasons whose cases never close merely because the systems agree."""
+MAX_CASES = 20
+"""Open cases of one record, beyond which a new hold joins an older case. Dead letters keep every value."""
 
 
 def new_id(step: Step, reason: Reason) -> str:
@@ -39,10 +41,12 @@ def hold(step: Step, reason: Reason, detail: str, fields: dict[str, Values]) -> 
     record = step.record
     groups = [(EXISTS,)] if EXISTS in fields else [step.entity.fields[field].group for field in fields]
     held = [member for group in groups for member in group]
-    fields = {member: reported_values(step, member) for member in held if member not in fields} | fields
     finding = step.findings.setdefault(reason, Finding(reason, detail, step.system, {}))
+    fields = {member: finding.fields.get(member) or reported_values(step, member) for member in held} | fields
     finding.fields.update(fields)
     case = record.holder(held[0]) or (finding.case if finding.case and finding.case.held else None)
+    if case is None and len(record.cases) >= MAX_CASES:
+        case = next((older for older in reversed(record.cases) if older.reason == reason), None)
     case = case or start(step, reason, detail, step.system)
     case.held += [field for field in dict.fromkeys(held) if not record.holder(field)]
     extend(step, finding, case, fields)
@@ -134,8 +138,10 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
     if any(side.awaits(field) or (field == EXISTS and side.pending) for side in step.record.sides.values()):
         return None
     reported = reported_values(step, field)
-    if field == EXISTS and list(reported.values()) == [not step.record.agreed.get(EXISTS)]:
-        return None  # A refused create or delete does not become agreed because nobody else has spoken.
+    if field == EXISTS and set(reported.values()) == {not step.record.agreed.get(EXISTS)}:
+        sources = sum(bool(end.changes) for end in step.entity.ends.values())
+        if len(reported) < max(sources, 2):
+            return None  # A refused create or delete does not become agreed because nobody else has spoken.
     candidates = [*agreed_value(step, field).items(), *reported.items()]
     return next((pair for pair in candidates if all_hold(step, field, pair[1])), None if candidates else ("", None))
 
@@ -157,13 +163,24 @@ def sweep(step: Step) -> None:
 
 def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
     common = {field: common_value(step, field) for field in group}
-    if None in common.values():
+    if any(pair is None or is_contested(step, case, field, pair[1]) for field, pair in common.items()):
         return
     case.held = [field for field in case.held if field not in group]
     touch(step, case)
     for field, pair in common.items():
         if pair is not None and pair[0]:  # Even an unchanged value is news to a system that never reports.
             step.agree(field, pair[1], pair[0])
+
+
+def is_contested(step: Step, case: Case, field: str, value: Any) -> bool:
+    """Whether a failed write found something else in a write-only system, which has no other way to say so."""
+    for system, theirs in case.fields.get(field, {}).items():
+        end = step.entity.ends.get(system)
+        if end is not None and not end.changes:
+            form = end.forms.get(field)
+            if key_in(form, theirs) != key_in(form, value) if form else field == EXISTS and theirs is not value:
+                return True
+    return False
 
 
 def is_at_rest(step: Step, field: str) -> bool:

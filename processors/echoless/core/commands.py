@@ -187,8 +187,9 @@ def repair(step: Step, command: Repair) -> None:
     for system, data in command.reports.items():
         side = record.side(system)
         side.exists, side.unborn, side.left_out = data is not None, False, False
-        side.report = {} if data is None else side.report | data
+        side.report |= data or {}
         if data is None:
+            side.wipe()
             settled.add(EXISTS)
             step.owe(system, [EXISTS])
     if EXISTS not in record.agreed:
@@ -233,4 +234,5 @@ def erase(step: Step, command: Erase) -> None:
     record.author = {field: author for field, author in record.author.items() if field == EXISTS}
     record.flips = {}
     for side in record.sides.values():
-        side.report, side.pending, side.owed, side.ahead, side.grave = {}, [], {}, {}, side.newest
+        side.wipe()
+        side.pending, side.owed, side.traces, side.unheard, side.grave = [], {}, {}, {}, side.newest

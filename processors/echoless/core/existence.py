@@ -1,9 +1,9 @@
 """Creates and deletes. Existence is one more field, which every write and every report touches."""
 
-from echoless.core import cases, edits, first_start
+from echoless.core import cases, edits, first_start, late, order
 from echoless.core.inputs import Change
-from echoless.core.record import MISSING, Pending, Side
-from echoless.core.step import Step, key_in, value_of
+from echoless.core.record import MISSING, Pending, Side, Stamp
+from echoless.core.step import Step, key_in, key_of, value_of
 from echoless.messages import EXISTS
 from echoless.topology import End
 
@@ -80,7 +80,21 @@ def observe_late_create(step: Step, end: End, side: Side) -> None:
             step.agree(field, value, system)
 
 
-def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool) -> None:
+def precedes_found_delete(step: Step, end: End, side: Side, change: Change) -> bool:
+    """A write found the record gone, and a log has yet to show that. Its updates until then bring nothing back."""
+    if not (change.logged and change.op == "update" and side.exists is False and EXISTS in side.unheard):
+        return False
+    step.verdicts[EXISTS] = "stale"
+    for write in [write for write in side.pending if EXISTS not in write.data]:
+        for field in [field for field in write.data if field in change.data]:
+            if key_of(end.forms[field], change.data[field]) == key_of(end.forms[field], write.data[field]):
+                step.verdicts[field] = "echo"
+                step.confirm(side, write, change.happened_at)
+                side.retire(field, write)
+    return True
+
+
+def observe_delete(step: Step, end: End, side: Side, change: Change, stamp: Stamp, found: bool) -> None:
     record, system, agreed = step.record, end.system, step.record.agreed.get(EXISTS)
     for write in list(side.pending):
         if write.has_landed(change) and write.data.get(EXISTS, True):
@@ -90,14 +104,19 @@ def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool
                 side.retire(field, write)
                 if field != EXISTS:
                     side.report[field] = raw
+    delete = next((write for write in side.pending if write.data.get(EXISTS) is False), None)
     if side.exists is False:
         step.verdicts[EXISTS] = "unchanged"
-        return
-    delete = next((write for write in side.pending if write.data.get(EXISTS) is False), None)
-    if delete is not None:
+    elif delete is not None:
+        is_past = side.is_past(delete, EXISTS) and not found
         confirm(step, side, delete, change)
+        if end.confirm == "echo" and not delete.has_landed(change):
+            late.keep(step, end, side, EXISTS, delete)
         side.pending = side.pending[side.pending.index(delete) + 1 :]
         side.prune()
+        if is_past:
+            late.doubt(step, end, side, EXISTS, False)
+            return
     elif agreed is False or (agreed is None and side.exists):
         step.verdicts[EXISTS] = "agreed"
         cases.note(step, EXISTS, system, False)
@@ -108,10 +127,13 @@ def observe_delete(step: Step, end: End, side: Side, change: Change, found: bool
     elif record.holder(EXISTS):
         step.verdicts[EXISTS] = "held"
         cases.add(step, EXISTS, system, False)
+    elif late.has_just_landed(step, end, side, change, EXISTS, False):
+        step.verdicts[EXISTS] = "held"
     elif system not in step.entity.delete_by:
         edits.refuse_existence(step, system, False, {})
     else:
         judge_delete(step, end, side, change)
+    order.bury(side, change, stamp)
 
 
 def judge_delete(step: Step, end: End, side: Side, change: Change) -> None:

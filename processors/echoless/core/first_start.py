@@ -5,7 +5,7 @@ from typing import Any
 
 from echoless.core import cases
 from echoless.core.inputs import Change
-from echoless.core.record import MISSING, Side
+from echoless.core.record import Side
 from echoless.core.step import Step, key_in, key_of
 from echoless.topology import End
 
@@ -16,7 +16,7 @@ def is_state(end: End, side: Side, change: Change, field: str, key: Hashable) ->
         return True
     if change.before is not None and field in change.before:
         return key == key_of(end.forms[field], change.before[field])
-    was_added = side.newest is not None and field not in side.unreported
+    was_added = side.unreported is not None and field not in side.unreported
     return was_added and change.changed is None and is_full_row(end, side, change)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
-from echoless.core import cases, edits, existence, first_start, order
-from echoless.core.inputs import Change, Values, Version
-from echoless.core.record import MISSING, Pending, Side
+from echoless.core import cases, edits, existence, first_start, late, order
+from echoless.core.inputs import Change, Values
+from echoless.core.record import MISSING, Pending, Side, is_later
 from echoless.core.step import Step, key_in, key_of, value_of
 from echoless.messages import EXISTS
 from echoless.topology import BadValue, End
@@ -40,18 +40,23 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     stamp = order.stamp(side, change)
     data, current = change.data, True
     if side.unheard and not found:
-        side.unheard = {field: was for field, was in side.unheard.items() if field not in data}
+        if existence.precedes_found_delete(step, end, side, change):
+            return
+        side.unheard = {field: was for field, was in side.unheard.items() if field not in data and field != EXISTS}
     if side.newest is not None and stamp.behind(side.newest, bool(change.replay)):
         if side.presumed and first_start.is_create(change):
             existence.observe_late_create(step, end, side)
         data, current = order.fresh_part(step, end, side, change, stamp), False
         if not data:
             return
+    if side.traces and end.confirm != "echo" and not found:
+        if EXISTS in side.traces and late.is_past_delete(step, end, side, change):
+            return
+        data = late.sift(step, end, side, change, data)
     if side.pending and side.exists is not (change.op != "delete"):
         side.moved[EXISTS] = step.record.seq
     if change.op == "delete":
-        existence.observe_delete(step, end, side, change, found)
-        order.bury(side, change, stamp)
+        existence.observe_delete(step, end, side, change, stamp, found)
         return
     if side.exists is not True:
         existence.observe_presence(step, end, side, change)
@@ -69,7 +74,11 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     if skipped:
         data = {field: raw for field, raw in data.items() if field not in skipped}
     order.accept(side, change, stamp, data, current)
-    if side.unreported or len(data) != len(end.forms):
+    if side.pending and step.confirmed_seq:
+        retire_no_ops(end, side, step.confirmed_seq)
+    if side.traces and change.causation_id and end.confirm == "echo":
+        late.forget(side, lambda trace: trace.write_id == change.causation_id)  # The mark may outlive the next edit.
+    if side.unreported != [] or len(data) != len(end.forms):
         side.unreported = [field for field in end.forms if field not in side.report]
     if edited:
         edits.judge(step, end, side, change, edited)
@@ -78,7 +87,7 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
 def classify(step: Step, end: End, side: Side, change: Change, field: str, key: Hashable, edited: Values) -> bool:
     """Give one field its verdict, or add it to `edited` with its base. False leaves it as it was, version and all."""
     form, record, raw = end.forms[field], step.record, change.data[field]
-    base = side.report.get(field, MISSING)
+    base, landed = side.report.get(field, MISSING), None
     if side.pending:
         queue = [write for write in side.pending if field in write.data]
         if key != key_of(form, base):
@@ -96,9 +105,16 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
         if key != key_of(form, base):
             for write in queue:
                 if key == key_of(form, write.data[field]) and not is_later(write.landed, change.version):
+                    for sent in (
+                        queue[: queue.index(write) + 1] if base is not MISSING and end.confirm == "echo" else ()
+                    ):
+                        late.keep(step, end, side, field, sent)
+                    is_past = side.is_past(write, field) and field in side.report
                     confirm(step, side, write, field, change.happened_at)
                     step.verdicts[field] = "echo"
-                    return True
+                    if is_past:
+                        late.doubt(step, end, side, field, raw)
+                    return not is_past
             if landed is None and change.ours and queue:
                 landed, base = queue[0], queue[0].data[field]
                 confirm(step, side, landed, field, change.happened_at)
@@ -114,7 +130,7 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
             cases.note(step, field, end.system, form.read(raw))
     elif base is MISSING and first_start.is_state(end, side, change, field, key):
         first_start.learn(step, end, side, field, raw)
-    elif change.changed is not None and field not in change.changed:
+    elif landed is None and change.changed is not None and field not in change.changed:
         return False  # It belongs to another event, which may not have arrived.
     elif base is MISSING and key is None and first_start.is_unfilled(step, end, change, field):
         step.verdicts[field] = "first"
@@ -122,13 +138,20 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
             step.owe(end.system, [field])
         else:
             record.agreed[field], record.author[field] = None, end.system
-    else:
+    elif not (side.traces and late.has_just_landed(step, end, side, change, field, key)):
         edited[field] = base
     return True
 
 
-def is_later(version: Version | None, than: Version | None) -> bool:
-    return version is not None and than is not None and version > than
+def retire_no_ops(end: End, side: Side, seq: int) -> None:
+    """The writes up to `seq` have landed. A field that they left as reported will have no echo."""
+    landed = [write for write in side.pending if write.seq <= seq]
+    for field in {field for write in landed for field in write.data if field in side.report and field in end.forms}:
+        form = end.forms[field]
+        if {key_of(form, w.data[field]) for w in landed if field in w.data} == {key_of(form, side.report[field])}:
+            for write in landed:
+                write.data.pop(field, None)
+    side.prune()
 
 
 def confirm(step: Step, side: Side, write: Pending, field: str, at: float) -> None:

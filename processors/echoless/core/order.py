@@ -36,7 +36,8 @@ def accept(side: Side, change: Change, new: Stamp, data: Values, current: bool) 
 
 
 def bury(side: Side, change: Change, new: Stamp) -> None:
-    side.report, side.unheard, side.exists, side.grave = {}, {}, False, new
+    side.wipe()
+    side.unheard, side.exists, side.grave = {}, False, new
     accept(side, change, new, {}, current=True)
 
 

@@ -1,9 +1,9 @@
 """Receipts: what became of our writes, by the word of whoever applied them."""
 
-from echoless.core import cases, edits, observe, order, recovery, write
+from echoless.core import cases, edits, late, observe, order, recovery, write
 from echoless.core.inputs import Change, Op, Receipt, Source, Values, Version
 from echoless.core.record import MISSING, Pending, Side, Stamp
-from echoless.core.step import Step, key_of
+from echoless.core.step import Step, key_in, key_of
 from echoless.messages import EXISTS, Reason
 from echoless.topology import End
 
@@ -13,13 +13,12 @@ MAX_REFUSALS = 3
 
 def take(step: Step, end: End, receipt: Receipt) -> None:
     side = step.record.side(end.system)
+    if side.traces and receipt.status == "applied" and receipt.version:
+        late.take_receipt(step, end, side, receipt)
     pending = next((sent for sent in side.pending if sent.write_id == receipt.write_id), None)
     if pending is None:
         if end.confirm == "none" and receipt.status not in ("applied", "unchanged"):
-            # Nothing was kept of this write, so nothing can tell when the matter is over.
-            finding = cases.file(step, reason_for(receipt), detail_for(end, receipt), {}, True)
-            assert finding.case is not None
-            finding.case.lost = True
+            unawaited(step, end, side, receipt)
         return
     step.correlation_id, step.hops = pending.correlation_id, pending.hops - 1
     if receipt.status == "precondition_failed":
@@ -28,6 +27,28 @@ def take(step: Step, end: End, receipt: Receipt) -> None:
         refuse(step, end, pending, receipt)
     else:
         applied(step, end, side, pending, receipt)
+
+
+def unawaited(step: Step, end: End, side: Side, receipt: Receipt) -> None:
+    """A write that we took for applied was not. Nothing was kept of it, so only a person can tell what is right."""
+    found, values = receipt.found or {}, {}
+    if receipt.status == "precondition_failed":
+        for field, key in observe.differing(end, side, found).items():
+            form = end.forms[field]
+            if key != key_in(form, step.record.agreed.get(field, MISSING)):
+                values[field] = cases.agreed_value(step, field) | {end.system: form.read(found[field])}
+        # Otherwise every later write would expect what was never written, and fail too.
+        side.report.update(found)
+        if receipt.gone and side.exists:
+            values[EXISTS] = cases.agreed_value(step, EXISTS) | {end.system: False}
+            side.wipe()
+            side.exists = False
+    if values:
+        cases.hold(step, "conflict", f"{end.system} did not hold what a write expected", values)
+    else:
+        case = cases.file(step, reason_for(receipt), detail_for(end, receipt), {}, True).case
+        assert case is not None
+        case.lost = True
 
 
 def reason_for(receipt: Receipt) -> Reason:
@@ -55,7 +76,7 @@ def applied(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt
     step.wake(step.now + end.rules.confirm_within)
     if end.confirm == "receipt":
         step.confirm(side, pending, step.now)
-        write.take_as_reported(side, pending)
+        write.take_as_reported(step, end, side, pending)
         if receipt.version is not None:
             side.newest = Stamp(receipt.version, receipt.source)
             side.ahead.update({field: side.newest for field in pending.data if field != EXISTS})
@@ -128,15 +149,17 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
     if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
         for field, raw in found.items():
             if end.changes and field in keys and field in side.report:
-                side.unheard.setdefault(field, (side.report[field], step.now))
-                step.wake(step.now + end.rules.confirm_within)
+                late.doubt(step, end, side, field, side.report[field])
             last = next((sent for sent in side.coming(field) if field in sent.data and sent.seq < pending.seq), None)
             if last is not None and last.status == "applied" and side.exists:
                 # That write landed before this one looked, so anything else there is an edit, the old value too.
                 side.report[field], keys[field] = last.data[field], key_of(end.forms[field], raw)
         if side.pending:
             side.checked |= dict.fromkeys([EXISTS, *(end.forms if receipt.gone else found)], pending.seq)
+        existed = False if side.exists is None and side.unborn else side.exists
         observe.observe(step, end, as_report(receipt, found, receipt.version, receipt.source), keys, found=True)
+        if end.changes and existed is not None and existed is not bool(side.exists):
+            late.doubt(step, end, side, EXISTS, existed)
 
 
 def as_report(receipt: Receipt, data: Values, version: Version | None, source: Source) -> Change:

@@ -14,6 +14,10 @@ OPERATOR = "$operator"
 """The author of a value that no system gave."""
 
 
+def is_later(version: Version | None, than: Version | None) -> bool:
+    return version is not None and than is not None and version > than
+
+
 class Stamp(Struct, array_like=True, gc=False):
     """A report's place in its system's history."""
 
@@ -49,6 +53,19 @@ class Pending(Struct, array_like=True, gc=False, eq=False):
         if self.write_id == change.causation_id:
             return True
         return self.landed is not None and change.version is not None and self.landed <= change.version
+
+
+class Trace(Struct, array_like=True, gc=False, eq=False):
+    """One field of a write that is no longer pending, but that the system's changes may yet show."""
+
+    write_id: str | None
+    """None for the value that they last showed."""
+    raw: Any
+    until: float | None
+    landed: Version | None = None
+    seen: Version | None = None
+    """The version at which this value came back and was taken for an edit, and the agreed value until then."""
+    displaced: Values = {}
 
 
 class Chain(Struct, array_like=True, gc=False):
@@ -95,14 +112,22 @@ class Side(Struct, array_like=True, gc=False):
     presumed: bool = False
     """Its first event was an update, so the record is taken to be older than the sync until its create turns up."""
     unheard: dict[str, tuple[Any, float]] = {}
-    """For fields known only from what a failed write found: the value that its changes last showed, and when."""
-    unreported: list[str] = []
+    """For fields whose report did not come from its changes: the value that those last showed, and when."""
+    unreported: list[str] | None = None
     """The topology's fields that it had not reported as of its last report. Any other that is missing is newer."""
+    traces: dict[str, list[Trace]] = {}
+
+    def wipe(self) -> None:
+        """Forget what the system holds."""
+        self.report, self.ahead, self.unreported = {}, {}, None
 
     def coming(self, field: str) -> list[Pending]:
         """The pending writes that may yet change this field, newest first."""
-        checked = self.checked.get(field, 0)
-        return [write for write in reversed(self.pending) if write.status != "rejected" and write.seq > checked]
+        return [w for w in reversed(self.pending) if w.status != "rejected" and not self.is_past(w, field)]
+
+    def is_past(self, write: Pending, field: str) -> bool:
+        """Whether a failed write has looked at the field since this one, so that its echo is older than the report."""
+        return write.seq <= self.checked.get(field, 0)
 
     def will_exist(self, upserts_revive: bool = True) -> bool | None:
         """Some systems answer a write to a deleted record by making it again, with only the written fields."""
@@ -126,10 +151,9 @@ class Side(Struct, array_like=True, gc=False):
     def retire(self, field: str, through: Pending) -> None:
         """Take `field` from this write and those before it. Their creates and deletes are behind us too."""
         for write in self.pending:
-            write.data.pop(field, None)
-            write.data.pop(EXISTS, None)
-            if write is through:
-                break
+            if write.seq <= through.seq:
+                write.data.pop(field, None)
+                write.data.pop(EXISTS, None)
         self.prune()
 
     def prune(self) -> None:

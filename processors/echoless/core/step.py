@@ -70,6 +70,7 @@ class Step(Struct, gc=False):
     echo_of: list[str] = []
     confirmed: float = 0
     """When the write that this input confirmed was sent."""
+    confirmed_seq: int = 0
     writes: list[tuple[End, WriteMessage, list[str]]] = []
     findings: dict[Reason, Finding] = {}
     updated: dict[str, tuple[Case, str | None]] = {}
@@ -102,7 +103,7 @@ class Step(Struct, gc=False):
         """Tie this input to the write that it shows to have landed."""
         if write.write_id not in self.echo_of:
             self.echo_of.append(write.write_id)
-            self.confirmed = write.sent_at
+            self.confirmed, self.confirmed_seq = write.sent_at, max(write.seq, self.confirmed_seq)
             side.chain = Chain(at, write.hops, write.correlation_id)
 
     def owe(self, system: str, fields: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from echoless.core import cases
+from echoless.core import cases, late
 from echoless.core.record import MISSING, Pending, Side
 from echoless.core.step import Signal, Step, key_in, key_of
 from echoless.messages import EXISTS
@@ -21,6 +21,8 @@ def fire(step: Step, clock: float, excused: Excuse) -> None:
             check_writes(step, step.entity.ends[system], side, clock, excused)
         if side.unheard and system in step.entity.ends:
             check_findings(step, step.entity.ends[system], side, clock)
+        if side.traces:
+            late.expire(step, side, clock)
     for case in record.cases:
         if not case.overdue and case.deadline <= clock:
             case.overdue = True
@@ -46,6 +48,8 @@ def check_writes(step: Step, end: End, side: Side, clock: float, excused: Excuse
             step.wake(write.sent_at + within)
         elif needs_no_echo(step, end, side, field, write):
             for sent in side.pending:
+                if field in sent.data and field in end.forms and end.confirm == "echo":
+                    late.keep(step, end, side, field, sent, is_overdue=True)
                 sent.data.pop(field, None)
         elif write.status != "overdue" and not step.record.holder(field):
             unconfirmed[field] = write
@@ -63,7 +67,7 @@ def check_writes(step: Step, end: End, side: Side, clock: float, excused: Excuse
 
 
 def check_findings(step: Step, end: End, side: Side, clock: float) -> None:
-    """What a failed write found may have been undone before the next poll, which then had nothing to report."""
+    """What a write found or left may have been undone before the next poll, which then had nothing to report."""
     for field, (raw, at) in list(side.unheard.items()):
         if at + end.rules.confirm_within > clock:
             step.wake(at + end.rules.confirm_within)
@@ -72,9 +76,14 @@ def check_findings(step: Step, end: End, side: Side, clock: float) -> None:
         form = end.forms.get(field)
         if form and key_of(form, raw) != key_of(form, side.report.get(field, MISSING)):
             side.report[field] = raw
-            detail = f"a failed write found a value in {end.system} that its changes have never shown"
-            values = cases.agreed_value(step, field) | cases.reported_values(step, field)
-            cases.hold(step, "drift", detail, {field: values})
+        elif field == EXISTS and raw is not side.exists:
+            side.wipe()
+            side.exists = raw
+        else:
+            continue
+        detail = f"the changes from {end.system} have never shown what a write found or left there"
+        values = cases.agreed_value(step, field) | cases.reported_values(step, field)
+        cases.hold(step, "drift", detail, {field: values})
 
 
 def needs_no_echo(step: Step, end: End, side: Side, field: str, write: Pending) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from echoless.core import cases
+from echoless.core import cases, late
 from echoless.core.inputs import Values
 from echoless.core.record import MISSING, OPERATOR, Chain, Pending, Side
 from echoless.core.step import Step, key_of
@@ -133,7 +133,7 @@ def send(step: Step, draft: Draft) -> None:
         message["write_id"], step.record.seq, draft.data, expected, step.now, step.hops + 1, message["correlation_id"]
     )
     if end.confirm == "none":
-        take_as_reported(side, write)
+        take_as_reported(step, end, side, write)
         side.chain = Chain(step.now, write.hops, write.correlation_id)
         return
     side.pending.append(write)
@@ -182,10 +182,13 @@ def issue(
     return message
 
 
-def take_as_reported(side: Side, write: Pending) -> None:
+def take_as_reported(step: Step, end: End, side: Side, write: Pending) -> None:
     """For a system whose echo we do not wait for."""
+    for field, raw in write.data.items() if end.changes else ():
+        if field != EXISTS or not raw:
+            late.keep(step, end, side, field, write)
     if EXISTS in write.data:
-        side.report, side.ahead = {}, {}
+        side.wipe()
     side.exists, side.unborn = write.data.get(EXISTS, True), False
     side.report.update({field: raw for field, raw in write.data.items() if field != EXISTS})
 
