@@ -14,7 +14,8 @@ from echoless.formats.base import EXCERPT_BYTES, Message, excerpt
 from echoless.messages import MAX_MESSAGE_BYTES
 from echoless.topology import Plan
 
-PACK_BYTES = 512 * 1024
+PACK_BYTES = 128 * 1024
+"""Small enough that a pack stays in the processor's cache while it is decided."""
 
 
 class Pack(Struct, array_like=True):
@@ -74,16 +75,24 @@ def loose_id(event: Invalid) -> str:
     return f"/{event.source.topic}/{event.source.partition}/{place}/{event.key or ''}"
 
 
-def pack(topic: str, partition: int, inputs: list[Input], now: float, out: list[Output]) -> None:
-    value = dumps(Pack(FORMAT, now, inputs))
-    if len(value) > MAX_MESSAGE_BYTES and len(inputs) == 1 and isinstance(inputs[0], Change | Receipt | Invalid):
-        value = dumps(Pack(FORMAT, now, [_shrunk(inputs[0])]))
-    if len(value) <= PACK_BYTES or len(inputs) == 1:
-        out.append((topic, partition, None, value, None))
-        return
-    size = max(len(inputs) * PACK_BYTES // len(value) * 3 // 4, 1)
-    for start in range(0, len(inputs), size):
-        pack(topic, partition, inputs[start : start + size], now, out)
+def pack(topic: str, partition: int, inputs: Iterable[Input], now: float, out: list[Output]) -> None:
+    _join(topic, partition, list(map(_encode, inputs)), now, out)
+
+
+def _encode(event: Input) -> bytes:
+    value = dumps(event)
+    is_large = len(value) > MAX_MESSAGE_BYTES - 100 and isinstance(event, Change | Receipt | Invalid)
+    return dumps(_shrunk(event)) if is_large else value  # type: ignore[arg-type]
+
+
+def _join(topic: str, partition: int, inputs: list[bytes], now: float, out: list[Output]) -> None:
+    """Encoded inputs as Packs of about PACK_BYTES."""
+    head, start, size = dumps(Pack(FORMAT, now, []))[:-2], 0, 0
+    for end, value in enumerate([*inputs, b""]):
+        size += len(value)
+        if end > start and (size > PACK_BYTES or not value):
+            out.append((topic, partition, None, b"%b%b]]" % (head, b",".join(inputs[start:end])), None))
+            start, size = end, len(value)
 
 
 def _shrunk(event: Change | Receipt | Invalid) -> Input:
@@ -98,11 +107,11 @@ def _shrunk(event: Change | Receipt | Invalid) -> Input:
 def send(plan: Plan, events: Iterable[Change | Receipt | Invalid | Command], now: float, out: list[Output]) -> None:
     """Put each input on its record's partition, in order."""
     partitions = plan.partitions
-    lanes: dict[int, list[Input]] = {}
+    lanes: dict[int, list[bytes]] = {}
     for event in events:
-        lanes.setdefault(partition_of(route_of(event), partitions), []).append(event)  # type: ignore[arg-type]
+        lanes.setdefault(partition_of(route_of(event), partitions), []).append(_encode(event))  # type: ignore[arg-type]
     for partition, inputs in lanes.items():
-        pack(plan.topics.inbox, partition, inputs, now, out)
+        _join(plan.topics.inbox, partition, inputs, now, out)
 
 
 def broadcast(plan: Plan, event: Input, now: float, out: list[Output]) -> None:

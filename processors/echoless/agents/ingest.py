@@ -1,5 +1,7 @@
 """Ingest: decode a source topic, whatever its keys and partitions, and re-key it onto the inbox."""
 
+from collections.abc import Iterable, Iterator
+
 from echoless.agents import inbox, route
 from echoless.agents.base import Agent, Output
 from echoless.core.inputs import Change, Invalid, Receipt
@@ -18,26 +20,27 @@ class Ingest(Agent):
         self.send = route.send if self.notified or plan.has_links else inbox.send
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        self.forward(self.decode(messages), now, out)
+        self.forward(self.events(messages), now, out)
 
     def decode(self, messages: list[Message]) -> list[Change | Receipt | Invalid]:
+        return list(self.events(messages))
+
+    def events(self, messages: list[Message]) -> Iterator[Change | Receipt | Invalid]:
         """No message stops the stream: what cannot be decoded comes back as Invalid."""
-        events: list[Change | Receipt | Invalid] = []
         for message in messages:
             try:
-                events += self.decoder(message)
+                events = self.decoder(message)
             except EcholessError:
                 raise  # Not the message's fault.
             except Exception as error:
-                events.append(self.invalid(message, error))
-        return events
-
-    def forward(self, events: list[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
-        if self.notified:
-            # A delete takes its turn too, or what an earlier read found could bring the record back.
+                events = [self.invalid(message, error)]
             for event in events:
-                if isinstance(event, Change) and event.entity in self.notified:
+                # A delete takes its turn too, or what an earlier read found could bring the record back.
+                if event.entity in self.notified and isinstance(event, Change):
                     event.fetch = True
+                yield event
+
+    def forward(self, events: Iterable[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
         self.send(self.plan, events, now, out)
 
     def invalid(self, message: Message, error: Exception) -> Invalid:
