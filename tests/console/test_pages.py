@@ -1,0 +1,153 @@
+"""Pages and actions over plain HTTP, against real Kafka and two workers."""
+
+import json
+import re
+
+import pytest
+
+from tests.console.site import case_ids, field, words
+
+
+def conflict(shop, ann, entity, key, **values):
+    """Returns the case's ID."""
+    shop.seed(entity, [key])
+    for place, system in enumerate(("crm", "erp")):
+        shop.emit(system, entity, key, {name: pair[place] for name, pair in values.items()})
+        shop.settle()
+    [case_id] = case_ids(ann.until(f"/cases?entity={entity}&key={key}", f"Conflict {entity}"))
+    return case_id
+
+
+def resolve(ann, case_id, **form):
+    revision = field(ann.get(f"/case?id={case_id}"), "revision")
+    return ann.act(f"/case/resolve?id={case_id}", **{"revision": revision, "why": "looked"} | form)
+
+
+def test_the_queue_is_paged_and_filtered_like_the_command(shop, ann):
+    for key in range(60):
+        for system in ("crm", "erp"):
+            shop.emit(system, "queued", key, {"name": system}, op="snapshot")
+    listed = [case["case_id"] for case in shop.cases("queued")]
+    first = ann.until("/cases?entity=queued", "60 cases")
+    second = ann.get(re.search(r'rel="next" href="([^"]*)"', first.text)[1].replace("&amp;", "&"))
+    assert (case_ids(first), case_ids(second)) == (listed[:50], listed[50:])
+    assert case_ids(ann.get("/cases?entity=queued&page=99")) == listed[50:]
+
+    assert "assigned to Ann" in words(ann.act(f"/case/assign?id={listed[7]}", assignee="Ann", deadline="1h"))
+    shop.run("cases assign", listed[9], "--deadline", "2020-01-01T00:00Z")
+    assert case_ids(ann.until("/cases?entity=queued&state=overdue", "1 case,")) == [listed[9]]
+    for query, options in {
+        "whose=me": ["--assignee", "Ann"],
+        "whose=nobody": ["--assignee", ""],
+        "key=3&reason=drift": ["--key", "3", "--kind", "drift"],
+        "reason=conflict": ["--kind", "conflict"],
+        "system=erp": ["--system", "erp"],
+    }.items():
+        expected = [case["case_id"] for case in shop.json("cases list", "--entity", "queued", *options)]
+        assert case_ids(ann.get(f"/cases?entity=queued&{query}")) == expected[:50], query
+
+
+def test_a_typed_value_is_checked_and_an_outdated_form_changes_nothing(shop, ann):
+    case_id = conflict(shop, ann, "changing", "1", credit=(2, 3))
+    seen = field(ann.get(f"/case?id={case_id}"), "revision")
+    shop.emit("erp", "changing", "1", {"credit": 4444})
+    shop.writes("changing")
+    ann.until(f"/case?id={case_id}", "4444")
+
+    assert "changed since you opened it" in words(resolve(ann, case_id, act="use:erp", revision=seen))
+    assert "needs the reason" in words(resolve(ann, case_id, act="dismiss", why=" "))
+    assert "choose one of the buttons" in words(resolve(ann, case_id, act="use:"))
+    assert "type a value first" in words(resolve(ann, case_id, act="set"))
+    refused = resolve(ann, case_id, act="set", **{"value:credit": "lots"})
+    assert "Not done: credit" in words(refused) and 'value="lots"' in refused.text
+    assert shop.sends("changing") == []
+
+    assert "resolved by Ann" in words(resolve(ann, case_id, act="set", **{"value:credit": "7"}))
+    assert shop.sends("changing") == [("1", "crm", {"credit": 7}), ("1", "erp", {"credit": 7})]
+
+
+def test_a_sensitive_value_is_on_no_page(shop, ann):
+    case_id = conflict(shop, ann, "patient", "1", name=("Secret One", "Secret Two"))
+    shop.seed("patient", ["2"])
+    ann.act("/stops/new", entity="patient", why="audit")
+    shop.emit("crm", "patient", "2", {"name": "Secret Three"})
+    shop.settle()
+    pages = [
+        ann.until("/stop?scope=patient", "It holds 1 record"),
+        ann.act("/stop/preview?scope=patient"),
+        ann.get("/cases?entity=patient"),
+        ann.get(f"/case?id={case_id}&original=1"),
+        resolve(ann, case_id, act="set", why="", **{"value:name": "Secret Four"}),
+        ann.get("/record?entity=patient&key=1"),
+    ]
+    for page in pages:
+        assert "(hidden)" in page.text and "Secret" not in page.text, page.url
+
+
+def test_an_unknown_outcome_offers_check_repeat_and_new(shop, ann):
+    shop.emit("crm", "order", "o1", {"name": "Ada"})
+    [first] = shop.writes("order")
+    receipt = {name: first[name] for name in ("write_id", "system", "entity", "key")} | {"status": "unknown"}
+    shop.producer.produce(shop.sync.plan.topics.receipts, json.dumps(receipt | {"attempts": 4}))
+    shop.settle()
+    [case_id] = case_ids(ann.until("/cases?entity=order", "Outcome unknown order"))
+    offered = re.findall(r'name="act" value="([^"]*)"', ann.get(f"/case?id={case_id}").text)
+    assert offered == ["check", "repeat", "new", "use:erp", "dismiss"]
+    ann.until("/", "Retries3")
+
+    assert "no way to ask erp" in words(resolve(ann, case_id, act="check"))
+    assert "being repeated" in words(resolve(ann, case_id, act="repeat"))
+    assert [write["write_id"] for write in shop.writes("order")] == [first["write_id"]]
+    shop.producer.produce(shop.sync.plan.topics.receipts, json.dumps(receipt))
+    shop.settle()
+    ann.until("/record?entity=order&key=o1", "may or may not have applied")
+    ann.act(f"/case/assign?id={case_id}", assignee="Ann")  # An action returns once the console has caught up.
+    assert "Sent 1 write to erp" in words(resolve(ann, case_id, act="new"))
+    [second] = shop.writes("order")
+    assert second["write_id"] != first["write_id"]
+
+
+def test_held_deletes_need_a_choice_made_on_their_true_number(shop, ann):
+    shop.seed("gone", ["1", "2"])
+    ann.act("/stops/new", entity="gone", why="crm looks empty")
+    shop.emit("crm", "gone", "1", op="delete")
+    shop.settle()
+    asking = words(ann.act("/stop/preview?scope=gone"))
+    assert "holds the delete of 1 record" in asking and "End the stop" not in asking
+    assert "Delete the record" in words(ann.act("/stop/preview?scope=gone", deletes="apply"))
+
+    shop.emit("crm", "gone", "2", op="delete")
+    shop.settle()
+    form = {"deletes": "apply", "why": "they are meant"}
+    assert "changed since the preview" in words(ann.act("/stop/replay?scope=gone", held_deletes="1", **form))
+    assert shop.writes("gone") == []
+    assert "released 2 records" in words(ann.act("/stop/replay?scope=gone", held_deletes="2", **form))
+    assert [write["op"] for write in shop.writes("gone")] == ["delete", "delete"]
+
+
+def test_an_unreadable_event_is_shown_and_stays_open_until_it_fits(shop, ann):
+    shop.emit("crm", "broken", "1", {"credit": "<lots>"})
+    shop.settle()
+    [case_id] = case_ids(ann.until("/cases?entity=broken", "Unreadable event broken"))
+    assert '"credit":"<lots>"' in words(ann.get(f"/case?id={case_id}&original=1"))
+    assert "still cannot be read" in words(ann.act(f"/case/replay?id={case_id}", why="again"))
+    assert "dismissed by Ann" in words(resolve(ann, case_id, act="dismiss"))
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "text"),
+    [
+        ("/cases?page=-1&key=%00%27%22", 200, "No case matches"),
+        ("/?period=ever", 200, "What needs attention"),
+        ("/record", 200, "Show its timeline"),
+        ("/record?entity=contact&key=nobody&whole=1", 200, "There is no trail"),
+        ("/stop?scope=contact/1", 200, "This is not stopped"),
+        ("/stop", 404, "cannot be shown"),
+        ("/record?entity=<b>&key=1", 404, "there is no entity '<b>'"),
+        ("/case?id=nothing", 404, "there is no such case"),
+        ("/case/resolve", 404, "no such page"),
+    ],
+)
+def test_an_odd_address_gets_a_plain_answer(ann, path, status, text):
+    page = ann.get(path)
+    assert page.status_code == status and text in words(page)
