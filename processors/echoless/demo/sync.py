@@ -55,8 +55,9 @@ class Sync(ABC):
         if echo is not None:
             self.echoes.add(str(echo["event_id"]))
             self.report(system, echo)
+            key = str(echo["key"])
             for field in system.end.paths.pick(write["data"]):
-                place = (write["system"], write["key"], field)
-                if place in self._saved and not system.holds(write["key"], field, self._saved[place]):
+                place = (write["system"], key, field)
+                if place in self._saved and not system.holds(key, field, self._saved[place]):
                     self.overwritten[place] = self._saved.pop(place)
         return receipt

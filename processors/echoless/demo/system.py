@@ -37,6 +37,7 @@ class System:
     def apply(self, write: WriteMessage) -> tuple[ReceiptMessage, ChangeMessage | None]:
         """Carry out a write if its precondition holds. Returns its receipt, and its echo if it changed anything."""
         end, key = self.end, write["key"]
+        assert key is not None, "this system does not assign IDs"
         row, change = self.rows.get(key), None
         receipt: ReceiptMessage = {
             "write_id": write["write_id"],

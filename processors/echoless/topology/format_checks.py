@@ -11,7 +11,7 @@ from echoless.topology.model import SystemSettings
 _MAPPED = ("json", "cloudevents")
 _FOREIGN = (*_MAPPED, "debezium", "salesforce")
 _METADATA = ("origin", "actor", "account", "causation_id", "correlation_id", "etag")
-_FORMATS = {
+_FORMATS: dict[tuple[str, ...], tuple[str, ...]] = {
     ("when",): _FOREIGN,
     ("our_origin",): _FOREIGN,
     ("notification",): (*_MAPPED, "salesforce"),

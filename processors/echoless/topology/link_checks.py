@@ -35,9 +35,7 @@ def check_links(
         elif not _has_own_ids(file.entities[field.refers_to], lives[field.refers_to]):
             report.add(where, f"has no effect, as no system has `own_ids: true` for '{field.refers_to}'; remove it")
         elif field.type != "text" or field.ignore_case or field.normaliser:
-            report.add(
-                where, "IDs are compared as plain text, in any column; give the field `type: text` alone"
-            )
+            report.add(where, "IDs are compared as plain text, in any column; give the field `type: text` alone")
         elif any(stored.max_length or stored.values for stored in field.stored.values()):
             report.add(where, "an ID is never cut or coded; remove `max_length` and `values`")
         for system in lives[name] if field.refers_to in lives else ():
