@@ -62,7 +62,8 @@ class Shop:
     def start(self):
         self.workers = [Worker(self.path, self.brokers, self.folder / f"{self.name}-{n}") for n in range(self.size)]
         plan = load(self.path)
-        topics = [*plan.sources, *(f"{self.name}.{s}.writes" for s in SYSTEMS), *astuple(plan.topics)]
+        own = [topic for topic in astuple(plan.topics) if plan.has_links or not topic.startswith(plan.topics.links)]
+        topics = [*plan.sources, *(f"{self.name}.{s}.writes" for s in SYSTEMS), *own]
         self.workers[0].wait_until(topics_exist(self.brokers, topics))
         self.sync = Sync(plan, self.brokers)
         self.workers[0].wait_until(lambda: self.sync.workers() == self.size)
