@@ -231,3 +231,14 @@ def test_a_record_has_a_bounded_number_of_open_cases(sync):
         cases.add(sync.save("erp", name=f"Eve {n}").gives("held", dead="conflict").letter["case_id"])
         sync.save("erp", name=f"Ida {n}")
     assert len(cases) == MAX_CASES
+
+
+@entity(BOTH_DELETE, name="text")
+def test_a_mark_that_outlives_a_delete_holds_nothing_of_the_next_record(sync):
+    sync.start(name="Ada")
+    sync.save("crm", name="Ida").gives("passed", erp={"name": "Ida"})
+    sync.save("crm", name="Ada").gives("passed", erp={"name": "Ada"})
+    sync.wait(OVERDUE).gives()
+    sync.delete("erp", causation_id=sync.written["erp"][-1]["write_id"]).gives("passed", crm=DELETE)
+    sync.delete("crm").gives("echo")
+    sync.marked("erp", name="Ada").gives("passed", crm={"name": "Ada"})

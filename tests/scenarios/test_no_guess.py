@@ -62,3 +62,10 @@ def test_no_guess_at_first_start_even_with_an_owner(sync):
 def test_no_guess_at_day_and_month(sync):
     sync.start(born=None)
     sync.save("crm", born="03/04/1990").gives("rejected", dead="invalid_event")
+
+
+@entity(name="text", fax="text")
+def test_a_value_cleared_before_the_first_snapshot_is_not_put_back(sync):
+    sync.snapshot("crm", name="Ada", fax="555").gives("unchanged")
+    step = sync.save("erp", name="Ada", fax=None)
+    step.gives("held", dead="drift").case(open=True, fax={"crm": "555", "erp": None})

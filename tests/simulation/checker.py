@@ -81,7 +81,7 @@ class Checker:
                     self.tally["excused: overwritten in a target with no conditional write"] += 1
                 elif edit.overwritten_by["op"] == "delete" and not edit.overwritten_by["expected"]:
                     self.tally["excused: the delete of a record never seen has no value to expect"] += 1
-                elif not self._undid_own_edit(edit):
+                else:
                     yield f"{edit} was overwritten by a conditional write"
 
     def no_silent_drift(self, round):
@@ -163,6 +163,8 @@ class Checker:
             return "excused: the same value was on its way there, so the edit is that write's echo"
         if any(self._hides_write_over(twin, edit, round) for twin in round.edits if twin.looks_like_echo):
             return "excused: a person forestalled an echo, and nothing showed the write landing later"
+        if edit.heard is None and edit.overwritten_by and self._undid_own_edit(edit):
+            return "excused: a person went back to the value that a write expected, and it landed before their report"
         if edit.overtaken and edit.overwritten_by and not self.world.setting.habits[edit.system].conditional:
             return "excused: overwritten by a blind write whose echo overtook its report, which is then stale"
         return None

@@ -49,6 +49,17 @@ def predates_us(end: End, change: Change) -> bool:
     return any(field in end.forms and key_of(end.forms[field], raw) is not None for field, raw in earlier.items())
 
 
+def learn_empty(step: Step, end: End, side: Side, field: str, raw: Any) -> None:
+    """An empty first report is no edit. But a person may have cleared it, so only an edit elsewhere fills it."""
+    step.verdicts[field] = "first"
+    if field not in step.record.agreed:
+        step.record.agreed[field], step.record.author[field] = None, end.system
+    elif side.awaits(field) or field in side.owed:
+        step.owe(end.system, [field])
+    else:
+        drift(step, end, field, end.forms[field].read(raw))
+
+
 def learn(step: Step, end: End, side: Side, field: str, raw: Any) -> None:
     """Record a first report that is not the agreed value."""
     record, form = step.record, end.forms[field]
@@ -64,7 +75,11 @@ def learn(step: Step, end: End, side: Side, field: str, raw: Any) -> None:
     if field not in record.agreed or (at_rest and cases.all_hold(step, field, value)):
         # The first word on this field, or the full value of which the others have a lossy copy.
         record.agreed[field], record.author[field] = value, end.system
-        return
+    else:
+        drift(step, end, field, value)
+
+
+def drift(step: Step, end: End, field: str, value: Any) -> None:
     step.verdicts[field] = "held"
     values = cases.agreed_value(step, field) | cases.reported_values(step, field) | {end.system: value}
     cases.hold(step, "drift", f"{end.system} already held a different value when syncing began", {field: values})

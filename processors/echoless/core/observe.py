@@ -5,17 +5,20 @@ from typing import Any
 
 from echoless.core import cases, edits, existence, first_start, late, order
 from echoless.core.inputs import Change, Values
-from echoless.core.record import MISSING, Pending, Side, is_later
+from echoless.core.record import MISSING, Pending, Side, Stamp, is_later
 from echoless.core.step import Step, key_in, key_of, value_of
 from echoless.messages import EXISTS
 from echoless.topology import BadValue, End
+
+Keys = dict[str, Hashable]
+"""Field name to comparison key."""
 
 
 class Unfit(Exception):
     """An event does not fit the topology. It is raised before anything has changed."""
 
 
-def differing(end: End, side: Side | None, data: Values) -> dict[str, Hashable]:
+def differing(end: End, side: Side | None, data: Values) -> Keys:
     """The comparison key of each value that is not spelled as in the system's last report.
 
     Raises Unfit for one that does not fit its field. This is the only check of types, and it changes nothing.
@@ -34,7 +37,7 @@ def differing(end: End, side: Side | None, data: Values) -> dict[str, Hashable]:
     return keys
 
 
-def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], found: bool = False) -> None:
+def observe(step: Step, end: End, change: Change, keys: Keys, found: bool = False) -> None:
     """Take in a report. `keys` is from `differing`; `found` marks what a failed write found."""
     side = step.record.side(end.system)
     stamp = order.stamp(side, change)
@@ -57,10 +60,18 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
         side.moved[EXISTS] = step.record.seq
     if change.op == "delete":
         existence.observe_delete(step, end, side, change, stamp, found)
-        return
+    else:
+        observe_values(step, end, side, change, keys, data, stamp, current)
+    if side.traces and change.causation_id and end.confirm == "echo":
+        late.forget(side, lambda trace: trace.write_id == change.causation_id)  # The mark may outlive the next edit.
+
+
+def observe_values(
+    step: Step, end: End, side: Side, change: Change, keys: Keys, data: Values, stamp: Stamp, current: bool
+) -> None:
+    """`data` is the part of the change that is news."""
     if side.exists is not True:
         existence.observe_presence(step, end, side, change)
-
     edited: Values = {}
     skipped: list[str] = []
     if side.pending and (change.causation_id or change.version):
@@ -76,8 +87,6 @@ def observe(step: Step, end: End, change: Change, keys: dict[str, Hashable], fou
     order.accept(side, change, stamp, data, current)
     if side.pending and step.confirmed_seq:
         retire_no_ops(end, side, step.confirmed_seq)
-    if side.traces and change.causation_id and end.confirm == "echo":
-        late.forget(side, lambda trace: trace.write_id == change.causation_id)  # The mark may outlive the next edit.
     if side.unreported != [] or len(data) != len(end.forms):
         side.unreported = [field for field in end.forms if field not in side.report]
     if edited:
@@ -133,11 +142,7 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
     elif landed is None and change.changed is not None and field not in change.changed:
         return False  # It belongs to another event, which may not have arrived.
     elif base is MISSING and key is None and first_start.is_unfilled(step, end, change, field):
-        step.verdicts[field] = "first"
-        if field in record.agreed:
-            step.owe(end.system, [field])
-        else:
-            record.agreed[field], record.author[field] = None, end.system
+        first_start.learn_empty(step, end, side, field, raw)
     elif not (side.traces and late.has_just_landed(step, end, side, change, field, key)):
         edited[field] = base
     return True
