@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from echoless.agents.state import State
 from echoless.core.inputs import Tick
 from echoless.formats.base import Message
+from echoless.metrics import Tally
 
 Output = tuple[str, int, bytes | None, bytes | None, list[tuple[str, str | bytes | None]] | None]
 """Topic, partition, key, value and headers."""
@@ -29,6 +30,12 @@ class Agent:
 
     def committed(self) -> None:
         """Everything sent and staged so far is durable."""
+
+    def count(self, totals: Tally) -> None:
+        """Add what it has done since it was last asked. An engine asks only after a commit."""
+
+    def measure(self, levels: Tally, now: float) -> None:
+        """Add how things stand."""
 
     def is_full(self) -> bool:
         """While true, no more messages are fetched for this agent."""

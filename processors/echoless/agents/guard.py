@@ -19,6 +19,7 @@ from echoless.core.flows import BUCKET, Meter
 from echoless.core.inputs import Change, Command, Input, Invalid, Receipt, Release, Tick, record_id
 from echoless.core.step import Signal, Step
 from echoless.formats.base import Message
+from echoless.metrics import Tally
 from echoless.topology import End, Plan
 
 PROGRESS = b"M"
@@ -67,6 +68,9 @@ class GuardAgent(Agent):
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
         self.decide((inbox.read(message) for message in messages if message.value), out)
+
+    def count(self, totals: Tally) -> None:
+        self.steps.publisher.count(totals)
 
     def decide(self, packs: Iterable[inbox.Pack], out: list[Output]) -> None:
         gate = self.gate

@@ -1,10 +1,12 @@
 """A step's results as messages on the public topics."""
 
+from collections import defaultdict
 from typing import Any, Literal
 from urllib.parse import quote
 
 import orjson
 
+from echoless import metrics
 from echoless.agents.base import BY_KEY, Output
 from echoless.codec import dumps
 from echoless.core.cases import new_id
@@ -43,9 +45,20 @@ def coordinates(source: Source | None) -> Coordinates | None:
 class Publisher:
     def __init__(self, plan: Plan, partition: int) -> None:
         self.plan, self.topics, self.partition = plan, plan.topics, partition
+        self.counts = metrics.tally()
+        self.decided: defaultdict[tuple[str, str | None, str, int], int] = defaultdict(int)
+        """By entity, system, outcome and number of writes, so that an event costs one increment."""
+
+    def count(self, totals: metrics.Tally) -> None:
+        while self.decided:
+            (entity, system, outcome, writes), count = self.decided.popitem()
+            totals[metrics.DECISIONS, entity, system, outcome] += count
+            totals[metrics.WRITES, entity, system] += count * writes
+        metrics.move(self.counts, totals)
 
     def decision(self, step: Step, key: bytes, cause: Cause, op: str | None, why: str | None) -> Output:
         assert step.outcome is not None
+        self.decided[step.entity.name, step.system, step.outcome, len(step.writes)] += 1
         decision: DecisionMessage = {
             "schema_version": SCHEMA_VERSION,
             "input": cause,
@@ -91,6 +104,7 @@ class Publisher:
             "original": step.original,
         }
         add_context(step, letter)
+        self.counts[metrics.DEAD_LETTERS, step.entity.name, finding.reason] += 1
         return self.topics.dead_letter, BY_KEY, key, fitted(letter), [("reason", finding.reason)]
 
     def case(self, step: Step, case: Case, resolution: str | None) -> Output:

@@ -18,6 +18,7 @@ from echoless.core.observe import Unfit
 from echoless.core.record import Record
 from echoless.core.step import Step
 from echoless.messages import MAX_MESSAGE_BYTES
+from echoless.metrics import RECORDS_STOPPED
 from echoless.topology import Entity, Plan, Policy
 
 STOPPED = b"H"
@@ -118,6 +119,7 @@ class Steps:
                 self.state.put(stopped_key(stop.scope, visit.name), None)
             if record.stop is not None:
                 self.state.put(stopped_key(record.stop.scope, visit.name), b"1")
+                self.publisher.counts[RECORDS_STOPPED, step.entity.name] += 1
         if record.turn != turn or step.updated or cause == "timer":
             empty = step.forget or not (record.sides or record.cases or record.requests)
             visit.record = None if empty else record

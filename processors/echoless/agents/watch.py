@@ -8,6 +8,7 @@ import structlog
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
+from echoless import metrics
 from echoless.agents.base import BY_KEY, Agent, Output
 from echoless.agents.control import INCIDENT, Control, Incident, flow_scope
 from echoless.agents.inbox import require_format
@@ -65,6 +66,10 @@ class Watch(Agent):
     def __init__(self, plan: Plan, control: Control) -> None:
         self.plan, self.control, self.meter = plan, control, Meter()
         self.unlogged: deque[AlertMessage] = deque(maxlen=1000)
+        self.counts = metrics.tally()
+
+    def count(self, totals: metrics.Tally) -> None:
+        metrics.move(self.counts, totals)
 
     def committed(self) -> None:
         while self.unlogged:
@@ -131,5 +136,6 @@ class Watch(Agent):
             }
             out.append((self.plan.topics.alerts, BY_KEY, name.encode(), orjson.dumps(alert), None))
             self.unlogged.append(alert)
+            self.counts[metrics.ALERTS, signal.kind] += 1
         elif now - known.last_at > 60:
             self.control.put(key, Incident(known.opened_at, now), out)

@@ -34,6 +34,14 @@ def run(
     engine: Annotated[
         Engine, typer.Option(envvar="ECHOLESS_ENGINE", help="Whose consumer holds the guard's partitions.")
     ] = Engine.native,
+    metrics: Annotated[
+        str,
+        typer.Option(
+            envvar="ECHOLESS_METRICS",
+            metavar="HOST:PORT",
+            help="Where to serve /metrics, /healthz and /readyz; or off. auto is 127.0.0.1:9470 or the next free port.",
+        ),
+    ] = "auto",
 ) -> None:
     """Run a worker. Start several, and they share the partitions."""
     from echoless.topology import load
@@ -43,4 +51,4 @@ def run(
     else:
         from echoless.engine.launch import launch
 
-    launch(load(topology), brokers, state_dir, role)
+    launch(load(topology), brokers, state_dir, role, metrics)

@@ -2,6 +2,7 @@
 
 from itertools import chain
 
+from echoless import metrics
 from echoless.agents import inbox, route, watch
 from echoless.agents.base import BY_KEY, Agent, Output
 from echoless.agents.state import State
@@ -38,6 +39,7 @@ class DeliveryAgent(Agent):
         self.staged: list[tuple[Entry, Call, Ticket]] = []
         self.running: list[tuple[Entry, Call, Ticket]] = []
         self.watched = self.now = 0.0
+        self.counts = metrics.tally()
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
         for message in messages:
@@ -69,6 +71,8 @@ class DeliveryAgent(Agent):
                 self.running.append((entry, call, ticket))
             else:
                 self.outlet.note(call, ticket, result, now, busy)
+                self.counts[metrics.CALLS, self.outlet.system, result.kind.name.lower()] += 1
+                self.counts[metrics.RETRIES, self.outlet.system] += entry.tries > 1
                 self.conclude(entry, result, now, out)
         self.dispatch(now, out)
         if now - self.watched >= WATCH_EVERY:
@@ -85,6 +89,17 @@ class DeliveryAgent(Agent):
         self.staged = []
         for entity, calls in by_entity.items():
             self.outlet.targets[entity].start(calls)
+
+    def count(self, totals: metrics.Tally) -> None:
+        metrics.move(self.counts, totals)
+
+    def measure(self, levels: metrics.Tally, now: float) -> None:
+        outlet, system = self.outlet, self.outlet.system
+        levels[metrics.QUEUED, system] += sum(map(len, self.queues.lines.values()))
+        levels[metrics.OLDEST, system] = max(levels[metrics.OLDEST, system], now - (self.oldest() or now))
+        levels[metrics.RUNNING, system] = outlet.running
+        levels[metrics.CONCURRENCY, system] = int(outlet.pace.limit)
+        levels[metrics.TARGET_DOWN, system] = outlet.pace.down_since is not None
 
     def is_full(self) -> bool:
         return self.queues.is_full()
@@ -171,14 +186,18 @@ class DeliveryAgent(Agent):
             return
         value = dumps(receipt(self.outlet.system, write, result, tries))
         if len(value) > MAX_CHANGE_BYTES:
-            too_large = Result(Kind.REFUSED, "the target holds other values, which are too large to report")
-            value = dumps(receipt(self.outlet.system, write, too_large, tries))
+            result = Result(Kind.REFUSED, "the target holds other values, which are too large to report")
+            value = dumps(receipt(self.outlet.system, write, result, tries))
+        self.counts[metrics.DELIVERIES, self.outlet.system, STATUSES[result.kind]] += 1
         out.append((self.plan.topics.receipts, BY_KEY, record_of(write).encode(), value, None))
 
-    def watch(self, now: float, out: list[Output]) -> None:
-        self.watched, queues = now, self.queues
+    def oldest(self) -> float | None:
+        queues = self.queues
         heads = chain(queues.fresh, (item[2] for item in queues.later), (item[0] for item in self.running))
-        oldest = min((entry.queued_at for entry in heads), default=None)
+        return min((entry.queued_at for entry in heads), default=None)
+
+    def watch(self, now: float, out: list[Output]) -> None:
+        self.watched, oldest = now, self.oldest()
         if oldest is not None and (signals := self.outlet.signals(oldest, now)):
             watch.report(self.plan, signals, [], out)
 

@@ -32,6 +32,12 @@ class Assignment:
         self.partitions: dict[str, int] = {}
         self.drain = Drain(cluster)
         self._restored, self._began, self._settled = 0, 0.0, False
+        self._read: dict[Place, int] = {}
+        self.since = time.time()
+
+    def to_restore(self) -> int:
+        tail = self.restoring
+        return sum(max(tail.ends[place] - self._read[place], 0) for place in tail.behind) if tail else 0
 
     def take_over(self, stages: dict[str, Stage], stores: Stores) -> None:
         cluster = self.cluster
@@ -47,8 +53,8 @@ class Assignment:
         stateful = {task.log: task for task in self.tasks.values() if task.disk}
         starts, ends = cluster.starts(stateful), cluster.ends(stateful)
         offsets = {place: task.restore_from(starts[place], ends[place]) for place, task in stateful.items()}
-        self.restoring, self._began = Tail(cluster, offsets), time.monotonic()
-        log.info("partitions assigned", count=len(self.tasks), to_restore=sum(ends.values()) - sum(offsets.values()))
+        self.restoring, self._began, self._read = Tail(cluster, offsets), time.monotonic(), offsets
+        log.info("partitions assigned", count=len(self.tasks), to_restore=self.to_restore())
 
     def restore(self, consumer: Consumer) -> None:
         """Read the changelogs for a while, and start each task whose state is whole."""
@@ -64,6 +70,7 @@ class Assignment:
             for place in logs.keys() & waiting.keys():
                 waiting[place].restore(logs[place])
                 self._restored += len(logs[place])
+                self._read[place] = logs[place][-1].offset() + 1
         if not self._settled:
             if tail.behind and time.monotonic() < self._began + HEAD_START:
                 return

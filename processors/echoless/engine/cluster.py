@@ -11,6 +11,7 @@ from contextlib import suppress
 from threading import Thread
 from typing import Any, TypeVar
 
+import structlog
 from confluent_kafka import (
     Consumer,
     IsolationLevel,
@@ -103,8 +104,12 @@ def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
 class Cluster:
     """The environment may change how clients connect and are tuned, but not what the guarantees rest on."""
 
-    def __init__(self, brokers: str, environment: Mapping[str, str] = os.environ, *, name: str = "echoless") -> None:
+    def __init__(
+        self, brokers: str, environment: Mapping[str, str] = os.environ, *, name: str = "echoless", logged: bool = False
+    ) -> None:
         self.brokers = brokers
+        self._logger = {"logger": self} if logged else {}
+        """The clients' own lines go to our log, rather than straight to stderr."""
         self.reader_group = f"{name}.reader"
         """Never joined, but Kafka checks the right to it, so it has the prefix of the topology's other groups."""
         self.environment = settings_from(environment)
@@ -119,6 +124,16 @@ class Cluster:
             self._last_error = self._without_secrets(error.str())
             self._denied = self._denied or error.code() == KafkaError._AUTHENTICATION
 
+    def log(self, level: int, _: str, facility: str, client: str, text: str) -> None:
+        """As a client calls its logger."""
+        detail = self._without_secrets(text)
+        structlog.get_logger().log(level, detail, logger="librdkafka", facility=facility, client=client)
+
+    def serve_logs(self, producer: Producer) -> None:
+        """A client keeps its lines until it is polled."""
+        self.admin.poll(0)
+        producer.poll(0)
+
     def _without_secrets(self, text: str) -> str:
         """The client and the brokers may quote a setting that they cannot use."""
         for name, value in self.environment.items():
@@ -129,7 +144,9 @@ class Cluster:
     def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
         common = {"log_level": 2, "client.id": "echoless", "retry.backoff.ms": 5, "reconnect.backoff.max.ms": 1000}
         try:
-            return client(common | tuning | self.environment | fixed | {"bootstrap.servers": self.brokers})
+            return client(
+                common | tuning | self.environment | fixed | self._logger | {"bootstrap.servers": self.brokers}
+            )
         except KafkaException as error:
             why = self._without_secrets(error.args[0].str())
             raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {why}") from None

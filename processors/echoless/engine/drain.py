@@ -15,7 +15,7 @@ class Drain:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._drained: dict[Place, float] = {}
+        self.drained: dict[Place, float] = {}
         self._asked: dict[Place, tuple[float, Future[Any]]] = {}
 
     def marks(self, offsets: dict[Place, int], now: float) -> dict[Place, float]:
@@ -27,8 +27,8 @@ class Drain:
                 self.cluster.find_leaders([place[0]])
                 del self._asked[place]
             elif max(offsets[place], 0) >= answer.result().offset:
-                self._drained[place] = at
+                self.drained[place] = at
                 del self._asked[place]
         answers = self.cluster.ask_offsets(offsets.keys() - self._asked.keys())
         self._asked |= {place: (now, answer) for place, answer in answers.items()}
-        return {place: self._drained.get(place, 0) for place in offsets}
+        return {place: self.drained.get(place, 0) for place in offsets}

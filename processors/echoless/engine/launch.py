@@ -2,20 +2,19 @@
 
 import gc
 import signal
-import sys
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from threading import Event
 
-import structlog
-
 from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
 from echoless.delivery.service import Delivery, delivered
 from echoless.engine import layout, notify, topics
 from echoless.engine.cluster import Cluster
+from echoless.engine.logs import configure_logs
+from echoless.engine.monitor import Monitor
 from echoless.engine.worker import Worker
 from echoless.errors import UsageError
 from echoless.topology import Plan
@@ -24,12 +23,16 @@ Job = Callable[[Event], None]
 """Runs until the event is set."""
 
 
-def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
+def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all", metrics: str = "auto") -> None:
     configure_logs()
-    run_all(prepare(plan, Cluster(brokers, name=plan.name), state_dir, role, f"{plan.name}.guard")[1])
+    with Monitor(metrics) as monitor:
+        cluster = Cluster(brokers, name=plan.name, logged=True)
+        run_all(prepare(plan, cluster, state_dir, role, f"{plan.name}.guard", monitor)[1])
 
 
-def prepare(plan: Plan, cluster: Cluster, state_dir: Path, role: str, group: str) -> tuple[Worker, list[Job]]:
+def prepare(
+    plan: Plan, cluster: Cluster, state_dir: Path, role: str, group: str, monitor: Monitor | None = None
+) -> tuple[Worker, list[Job]]:
     """Make the cluster ready, and give the guard's worker and this role's jobs. `group` is the guard's."""
     if role == "deliver" and not delivered(plan):
         raise UsageError("there is nothing to deliver: no system has a `deliver` block")
@@ -40,10 +43,16 @@ def prepare(plan: Plan, cluster: Cluster, state_dir: Path, role: str, group: str
     layout.pin(cluster, plan, joined, known)
     guard = Worker(plan, cluster, state_dir, "guard", guard_stages)
     jobs: list[Job] = []
+    watched = []
     if role != "deliver":
         jobs += [guard.run, *notify.jobs(plan, cluster)]
+        watched.append(guard.vitals)
     if role != "guard" and delivered(plan):
-        jobs.append(partial(delivery.run, Worker(plan, cluster, state_dir, "deliver", delivery.stages).run))
+        deliverer = Worker(plan, cluster, state_dir, "deliver", delivery.stages)
+        jobs.append(partial(delivery.run, deliverer.run))
+        watched.append(deliverer.vitals)
+    if monitor is not None:
+        monitor.watch(plan, cluster, watched)
     return guard, jobs
 
 
@@ -71,12 +80,3 @@ def quiet_collector() -> None:
     """A batch is many short-lived containers and no cycles, so frequent collections would find nothing."""
     gc.freeze()
     gc.set_threshold(500_000)
-
-
-def configure_logs() -> None:
-    """One JSON object to a line, or plain lines for a person at a terminal."""
-    render = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), render],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )

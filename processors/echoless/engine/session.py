@@ -4,12 +4,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from math import inf
 from pathlib import Path
 from typing import Any
 
 import structlog
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
+from echoless import metrics
 from echoless.agents import watch
 from echoless.agents.base import Output, Stage
 from echoless.agents.control import Control
@@ -21,12 +23,14 @@ from echoless.engine.commit import Pace, commit
 from echoless.engine.rocks import Stores
 from echoless.engine.tail import Tail, fetch
 from echoless.engine.task import Task
+from echoless.engine.vitals import Vitals
 from echoless.formats.base import Message
 from echoless.topology import Plan
 
 BATCH_MESSAGES = 20_000
 IDLE_WAIT = 0.02
 TICK = 2.0
+SHOW_EVERY = 0.5
 
 log = structlog.get_logger()
 
@@ -43,9 +47,10 @@ class Session:
         folder: Path,
         make_stages: Callable[[Plan, Control], list[Stage]],
         pace: Pace,
+        vitals: Vitals,
         cleanup: ExitStack,
     ) -> None:
-        self.plan, self.cluster, self.pace = plan, cluster, pace
+        self.plan, self.cluster, self.pace, self.vitals = plan, cluster, pace, vitals
         self.control = Control(plan.topics.control)
         self.stages = {topic: stage for stage in make_stages(plan, self.control) for topic in stage.topics}
         self.stores = Stores(folder)
@@ -53,7 +58,7 @@ class Session:
         self.offered: Assignment | None = None
         """Given by the group, and not yet taken over."""
         self.fetched: deque[Any] = deque()
-        self.ticked = 0.0
+        self.ticked = self.shown = 0.0
 
         self.producer = cluster.producer(f"{group}.{worker_id}")
         self.control_tail = cleanup.enter_context(Tail(cluster, {(plan.topics.control, 0): OFFSET_BEGINNING}))
@@ -63,6 +68,7 @@ class Session:
         cleanup.callback(self.stores.hold, {})
         cleanup.callback(self.on_revoke)
         for message in self.control_tail:
+            vitals.beat()
             self.control.apply(message.key(), message.value())
         self.consumer.subscribe(list(self.stages), self.on_assign, self.on_revoke, self.on_revoke)
 
@@ -85,6 +91,7 @@ class Session:
     def on_revoke(self, *_: Any) -> None:
         revoked, self.assignment, self.offered = self.assignment, None, None
         self.fetched.clear()
+        self.vitals.leave()
         if revoked is not None:
             revoked.close()
 
@@ -99,6 +106,7 @@ class Session:
         if self.offered is not None:
             self.assignment, self.offered = self.offered, None
             self.assignment.take_over(self.stages, self.stores)
+        self.cluster.serve_logs(self.producer)
         if self.assignment is None:
             return
         self.assignment.restore(self.consumer)
@@ -107,6 +115,23 @@ class Session:
                 self.control.apply(message.key(), message.value())
         self.work(self.assignment, time.time())
         self.fetch_what_is_ready()
+        if self.vitals.ready == self.restoring or time.monotonic() - self.shown >= SHOW_EVERY:
+            self.show(self.assignment, time.time())
+
+    def show(self, assignment: Assignment, now: float) -> None:
+        """Between batches, so that it is all committed."""
+        vitals, levels, self.shown = self.vitals, metrics.tally(), time.monotonic()
+        levels[metrics.PARTITIONS, vitals.role] = len(assignment.tasks)
+        levels[metrics.TO_RESTORE, vitals.role] = assignment.to_restore()
+        if vitals.role == metrics.FLOW_STOPS.role:
+            levels[metrics.FLOW_STOPS,] = sum((stop.until or inf) > now for stop in self.control.flow_stops.values())
+        for task in assignment.tasks.values():
+            if task.agent is not None:
+                task.agent.measure(levels, now)
+        tasks, drained = assignment.tasks.items(), assignment.drain.drained
+        vitals.offsets = {place: task.offset for place, task in tasks if task.agent}
+        vitals.drained = {place: drained.get(place, assignment.since) for place, task in tasks if task.stage.tick}
+        vitals.levels, vitals.ready = levels, not self.restoring
 
     def check_errors(self, messages: list[Any]) -> None:
         """Being refused the group, say, is reported while there is no assignment."""
@@ -146,11 +171,14 @@ class Session:
         if abs(now - self.ticked) >= TICK:
             self.tick(assignment, now, out)
         if busy or out:
+            began = time.monotonic()
             with self.pace.timing():
                 commit(self.producer, assignment.membership, busy, out)
+            self.vitals.note_commit(time.monotonic() - began)
             for task in busy:
                 assert task.agent is not None
                 task.agent.committed()
+                task.agent.count(self.vitals.totals)
 
     def next_batch(self, now: float, out: list[Output]) -> tuple[dict[Place, list[Message]], dict[Place, int]]:
         """Each partition's messages, and where it goes on if that is not just after them.

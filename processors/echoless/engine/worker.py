@@ -21,6 +21,7 @@ from echoless.engine.cluster import Cluster
 from echoless.engine.commit import Pace
 from echoless.engine.rocks import DiskFault
 from echoless.engine.session import Session
+from echoless.engine.vitals import Vitals
 from echoless.errors import EcholessError, Unavailable
 from echoless.topology import Plan
 
@@ -55,20 +56,32 @@ class Worker:
         self.group = f"{plan.name}.{role}"
         self.folder = state_dir / self.group
         self.session: Session | None = None
+        self.vitals = Vitals(role)
         self._disk_faults: Counter[Path] = Counter()
         self._disk_fault_at = 0.0
 
     def run(self, stop: Event) -> None:
         """Returns once `stop` is set and the batch in hand is committed."""
         with ExitStack() as held:
-            worker_id, pace, failures = self.claim_folder(held), Pace(), 0
+            held.enter_context(structlog.contextvars.bound_contextvars(group=self.group))
+            worker_id, pace, failures, vitals = self.claim_folder(held), Pace(), 0, self.vitals
             while not stop.is_set():
+                vitals.beat()
                 try:
                     with ExitStack() as cleanup:
                         self.session = Session(
-                            self.plan, self.cluster, self.group, worker_id, self.folder, self.make_stages, pace, cleanup
+                            self.plan,
+                            self.cluster,
+                            self.group,
+                            worker_id,
+                            self.folder,
+                            self.make_stages,
+                            pace,
+                            vitals,
+                            cleanup,
                         )
                         while not stop.is_set():
+                            vitals.beat()
                             self.session.turn()
                             if self.session.tasks and not self.session.restoring:
                                 failures = 0
@@ -80,10 +93,13 @@ class Worker:
                     if error.code() in HOPELESS:
                         raise EcholessError(f"Kafka refused the worker: {error.str()}") from None
                     log.warning("starting again from the last commit", error=error.name(), detail=error.str())
+                    vitals.note_restart("kafka")
                 except (Unavailable, BufferError) as failure:
                     log.warning("starting again from the last commit", detail=str(failure))
+                    vitals.note_restart("unavailable")
                 except DiskFault as failure:
                     self.note_disk_fault(failure)
+                    vitals.note_restart("disk")
                 self.session = None
                 stop.wait(min(0.1 * 2**failures, 5))
                 failures = min(failures + 1, 10)

@@ -157,7 +157,7 @@ class HostedCluster(Cluster):
     """Gives the guard's worker the app's place in the app's group. Every other client is as usual."""
 
     def __init__(self, brokers: str, name: str, group: str, fetcher: Fetcher) -> None:
-        super().__init__(brokers, name=name)
+        super().__init__(brokers, name=name, logged=True)
         self.instead_of, self.group, self.fetcher = f"{name}.guard", group, fetcher
 
     def consumer(self, group: str | None = None, member: str = "reader", **tuning: Any) -> Any:

@@ -1,6 +1,7 @@
 """Mount a topology on a Faust app."""
 
 import asyncio
+from contextlib import ExitStack
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from echoless.engine import launch
 from echoless.engine.faust_host.consumer import SharedConsumer
 from echoless.engine.faust_host.member import HostedCluster
 from echoless.engine.faust_host.table import StateTable
+from echoless.engine.monitor import Monitor
 from echoless.engine.rocks import RocksStore
 from echoless.engine.worker import Worker
 from echoless.errors import UsageError
@@ -28,11 +30,13 @@ def mount(
     state_dir: Path | None = None,
     *,
     deliver: bool = True,
+    metrics: str = "off",
 ) -> None:
     """Run a topology in `app`, beside its own agents, from when it starts until it stops.
 
     Call it once the app is configured. State is kept under the app's `tabledir` unless `state_dir` is given. A fault
     that only a person can mend crashes the app. `deliver=False` leaves built-in delivery to other workers.
+    `metrics` is where to serve metrics and health, as for `echoless run --metrics`.
     """
     transport: Any = app.transport
     if not isinstance(transport, driver.Transport):
@@ -43,13 +47,13 @@ def mount(
         raise UsageError("mount the topology before the app's consumer is first used")
     plan = topology if isinstance(topology, Plan) else load(topology)
     guests = getattr(transport.Consumer, "keywords", {}).get("guests", [])
-    guest = Guest(app, plan, Path(state_dir or app.conf.tabledir), "all" if deliver else "guard")
+    guest = Guest(app, plan, Path(state_dir or app.conf.tabledir), "all" if deliver else "guard", Monitor(metrics))
     transport.__dict__["Consumer"] = partial(SharedConsumer, guests=[*guests, guest.start])
 
 
 class Guest:
-    def __init__(self, app: faust.App, plan: Plan, state_dir: Path, role: str) -> None:
-        self.app, self.plan, self.state_dir, self.role = app, plan, state_dir, role
+    def __init__(self, app: faust.App, plan: Plan, state_dir: Path, role: str, monitor: Monitor) -> None:
+        self.app, self.plan, self.state_dir, self.role, self.monitor = app, plan, state_dir, role, monitor
         self.worker: Worker | None = None
         stages = guard_stages(plan, Control(plan.topics.control))
         self.channel = app.topic(*(topic for stage in stages for topic in stage.topics), acks=False)
@@ -71,9 +75,11 @@ class Guest:
         app.topics.add(self.channel)
         brokers = ",".join(driver.server_list(app.transport.url, driver.Transport.default_port))
         cluster = HostedCluster(brokers, plan.name, app.conf.id, consumer.fetcher)
-        self.worker, jobs = await asyncio.to_thread(
-            launch.prepare, plan, cluster, self.state_dir, self.role, app.conf.id
-        )
+        with ExitStack() as held:
+            self.worker, jobs = await asyncio.to_thread(
+                launch.prepare, plan, cluster, self.state_dir, self.role, app.conf.id, held.enter_context(self.monitor)
+            )
+            serving = held.pop_all()
         stop = Event()
 
         async def run() -> None:
@@ -81,6 +87,8 @@ class Guest:
                 await asyncio.to_thread(launch.run_until, stop, jobs)
             except Exception as error:
                 await app.crash(error)
+            finally:
+                serving.close()
 
         async def farewell() -> None:
             stop.set()

@@ -10,26 +10,20 @@ import faust
 from echoless.engine.cluster import Cluster
 from echoless.engine.faust_host.credentials import credentials
 from echoless.engine.faust_host.mount import mount
-from echoless.engine.launch import configure_logs, run_all
+from echoless.engine.launch import run_all
+from echoless.engine.logs import configure_logs
 from echoless.errors import EcholessError
 from echoless.topology import Plan
 
 
-def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all") -> None:
-    configure_logs()
-    logging.basicConfig(level=logging.ERROR, format="%(name)s: %(message)s")
-    logging.getLogger().handlers[0].addFilter(is_news)
-    cluster = Cluster(brokers)
+def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all", metrics: str = "auto") -> None:
+    configure_logs(libraries=logging.ERROR)
+    cluster = Cluster(brokers, logged=True)
     cluster.topics()  # Faust would put a wrong address or password less plainly.
-    run_all([lambda stop: asyncio.run(serve(plan, cluster, state_dir, role, stop))])
+    run_all([lambda stop: asyncio.run(serve(plan, cluster, state_dir, role, metrics, stop))])
 
 
-def is_news(record: logging.LogRecord) -> bool:
-    """Our own errors are printed once, by the command line."""
-    return not (record.exc_info and isinstance(record.exc_info[1], EcholessError))
-
-
-async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, stop: Event) -> None:
+async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, metrics: str, stop: Event) -> None:
     app = faust.App(
         f"{plan.name}.guard",
         broker=[f"kafka://{address.strip().rpartition('://')[2]}" for address in cluster.brokers.split(",")],
@@ -44,7 +38,7 @@ async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, stop: 
         broker_heartbeat_interval=1,
         consumer_metadata_max_age_ms=30_000,
     )
-    mount(app, plan, state_dir, deliver=role == "all")
+    mount(app, plan, state_dir, deliver=role == "all", metrics=metrics)
     starting = asyncio.create_task(app.start())
     while not (stop.is_set() or app.crashed or (starting.done() and starting.exception())):
         await asyncio.sleep(0.1)
