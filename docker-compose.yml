@@ -12,6 +12,13 @@ x-worker: &worker
   command: run topology/demo.yaml --brokers kafka:19092 --state-dir /state
   restart: on-failure
   stop_grace_period: 60s
+  environment:
+    ECHOLESS_METRICS: 0.0.0.0:9470  # For the other containers. The port is not published
+  healthcheck:
+    test: [CMD, python, -c, "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9470); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+    interval: 15s
+    timeout: 10s
+    start_period: 30s
 
 services:
   kafka:
@@ -51,16 +58,16 @@ services:
     <<: *echoless
     command: demo --brokers kafka:19092 --systems-only --live
 
-  # Inside a container it must listen beyond loopback, so it needs logins: see docs/console.md.
+  # Inside a container it must listen beyond loopback, so it needs a login: docker compose exec console cat /state/users
   console:
     <<: *echoless
-    command: console topology/demo.yaml --brokers kafka:19092 --host 0.0.0.0
+    command: console topology/demo.yaml --brokers kafka:19092 --wait 300 --host 0.0.0.0 --users /state/users --create-users
     ports: ["127.0.0.1:8080:8080"]
-    environment:
-      ECHOLESS_CONSOLE_USERS: ${ECHOLESS_CONSOLE_USERS:-}
-    restart: on-failure:10  # It cannot start until a worker has created the topics
+    volumes: ["console:/state"]
+    restart: on-failure
 
 volumes:
   kafka:
   worker-1:
   worker-2:
+  console:

@@ -1,11 +1,13 @@
 import pytest
 
 from tests.console.site import PASSWORD, Console, Visitor
-from tests.operate.shop import FIELDS, Shop
+from tests.operate.shop import FIELDS, SYSTEMS, Shop
 
-ENTITIES = {name: {} for name in ("customer", "supplier", "contact", "queued", "changing", "broken")} | {
+ENTITIES = {name: {} for name in ("customer", "supplier", "contact", "queued", "changing", "broken", "looping")} | {
     "gone": {"delete_by": ["crm"]},
     "patient": {"fields": FIELDS | {"name": {"type": "text", "sensitive": True}}},
+    "person": {"match": "name", "systems": {system: {"own_ids": True} for system in SYSTEMS}},
+    "invoice": {"fields": {"payer": {"type": "text", "refers_to": "person"}}, "confirm_within": "1s"},
     "order": {"kind": "action", "create_by": ["crm"]},
 }
 

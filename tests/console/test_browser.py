@@ -13,6 +13,7 @@ from tests.servers.process import program
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b> {{ 7 * 7 }}'
 HEBREW, RUSSIAN = "תל אביב 5", "Нижний Новгород"
 PATIENCE = 120_000
+OFFLINE = [f"--disable-{part}" for part in ("gpu", "quic", "background-networking", "component-update", "sync")]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,7 @@ def browser():
     path = program("chromium", "chromium")
     with sync_playwright() as playwright:
         expect.set_options(timeout=PATIENCE)
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
 
 
 @pytest.fixture
@@ -82,10 +83,12 @@ def test_a_conflict_is_found_and_resolved_and_then_both_systems_agree(shop, cons
         until(sync, console, key, name=MARKUP, city=HEBREW)
 
     page.get_by_role("link", name="See the record’s timeline").click()
-    ann.until(page.url, "from Ann's resolve")
+    ann.until(f"{page.url}&ids=1", "from Ann's resolve")
     page.reload()
     steps = page.locator(".timeline tbody tr")
     settled = steps.filter(has_text="Ann settled a case").get_attribute("id")
+    expect(steps.filter(has_text="erp echoed our write. That is no edit").first).to_be_visible()
+    page.get_by_role("link", name="Show event and write IDs").click()
     answers = steps.filter(has_text="from Ann's resolve").first
     assert answers.get_by_role("link", name="Answers step").get_attribute("href") == f"#{settled}"
     assert answers.locator(".tie").count() > 0
@@ -114,6 +117,20 @@ def test_a_stop_is_previewed_and_replayed(shop, console, page):
         until(sync, console, "s1", city=RUSSIAN)
         until(sync, console, "s2", city=HEBREW)
         assert sync.writes == writes + 2 and shop.stops("supplier") == []
+
+
+def test_a_record_is_stopped_from_its_timeline(shop, page, ann):
+    shop.seed("looping", ["1"])
+    ann.until("/record?entity=looping&key=1", "Stop this record")
+    page.get_by_role("link", name="Records").click()
+    page.get_by_label("Record type").select_option("looping")
+    page.get_by_label("Record ID").fill("1")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Stop this record").click()
+    page.get_by_label("Your reason").fill("it loops")
+    page.get_by_role("button", name="Stop writes to this record").click()
+    expect(page.get_by_role("heading", name="Stop on looping 1")).to_be_visible()
+    assert [stop["scope"] for stop in shop.stops("looping")] == ["looping/1"]
 
 
 def test_an_action_from_another_origin_or_without_a_login_is_refused(shop, console, page):

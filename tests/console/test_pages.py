@@ -134,6 +134,31 @@ def test_an_unreadable_event_is_shown_and_stays_open_until_it_fits(shop, ann):
     assert "dismissed by Ann" in words(resolve(ann, case_id, act="dismiss"))
 
 
+def test_unmatched_records_are_linked_or_taken_as_new_and_found_by_their_own_ids(shop, ann):
+    for system, key in [("crm", "1"), ("crm", "2"), ("erp", "700"), ("erp", "701")]:
+        shop.emit(system, "person", key, {"name": "Ada", "city": system}, op="snapshot")
+        shop.settle()
+    [same] = case_ids(ann.until("/cases?entity=person&key=erp:700", "Record not matched person"))
+    [other] = case_ids(ann.until("/cases?entity=person&key=erp:701", "Record not matched person"))
+    assert "Link the two records" in words(ann.get(f"/case?id={same}"))
+    assert "type the other record's ID" in words(resolve(ann, same, act="link", link_system="crm"))
+    assert "Your choice was sent" in words(resolve(ann, same, act="link", link_system="crm", link_id=" 2 "))
+    assert "Your choice was sent" in words(resolve(ann, other, act="new"))
+
+    ann.until("/record?entity=person&key=700", "Timeline of person crm:2")
+    ann.until("/cases?entity=person&key=700", "Systems differ person crm:2")
+    ann.until("/record?entity=person&key=701", "Timeline of person erp:701")
+
+
+def test_a_reference_to_an_unknown_record_can_only_be_left_out(shop, ann):
+    shop.emit("crm", "invoice", "1", {"payer": "404"})
+    shop.settle()
+    [case_id] = case_ids(ann.until("/cases?entity=invoice", "Record not matched invoice"))
+    page = ann.get(f"/case?id={case_id}")
+    assert re.findall(r'name="act" value="([^"]*)"', page.text) == ["dismiss"]
+    assert "Go on without that field" in words(page)
+
+
 @pytest.mark.parametrize(
     ("path", "status", "text"),
     [

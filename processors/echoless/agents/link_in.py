@@ -19,6 +19,8 @@ from echoless.topology.link import REFERENCE
 LINES = b"P"
 LINKER = "$linker"
 CHOICES = "Link it to a record, or take it as new"
+GO_ON = "dismiss to go on without it"
+"""Ends the detail of a case about a field that refers to a record, and of no other."""
 
 
 class Line(Struct, omit_defaults=True):
@@ -119,7 +121,7 @@ class Inbound:
                 if self.clock < (until := line.since + end.rules.confirm_within):
                     self.due[name] = until
                 elif not line.doubt:
-                    why = f"has a {unknown} that is not linked. Its events wait for that; dismiss to go on without it"
+                    why = f"has a {unknown} that is not linked. Its events wait for that; {GO_ON}"
                     self.ask(name, line, "reference", why)
                 return
             self.pass_on(line.events.pop(0), end, link)

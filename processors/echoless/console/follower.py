@@ -18,6 +18,7 @@ from echoless.console.activity import BUCKET, KEPT, Activity
 from echoless.console.index import KEPT_DECISIONS, Index
 from echoless.engine.cluster import CLOSE_WAIT, Place
 from echoless.engine.tail import Tail
+from echoless.errors import Unavailable
 from echoless.operate.lag import lag
 from echoless.operate.sync import Sync
 
@@ -99,6 +100,8 @@ class Follower:
 
     def _starts(self) -> dict[Place, int]:
         sync, cluster = self.sync, self.sync.cluster
+        if missing := {self.topics.control, self.topics.receipts} - cluster.topics().keys():
+            raise Unavailable(f"there is no topic {min(missing)} yet")
         starts = cluster.starts(sync.places(self.topics.cases, self.topics.control, self.topics.decisions))
         share = KEPT_DECISIONS // sync.plan.partitions
         for place, end in cluster.ends(sync.places(self.topics.decisions)).items():

@@ -58,6 +58,10 @@ class Visit:
     def asked(self, name: str) -> str | None:
         return self.query.get(name) or None
 
+    def but(self, **changed: object) -> str:
+        """This page's address, with some of its query changed."""
+        return words.url(self.path, **self.query | changed)
+
     @property
     def page_number(self) -> int:
         given = self.query.get("page", "")

@@ -23,7 +23,7 @@ REASONS = {
     "id_reused": ("ID used twice", "A system sent different content under an ID that it had already used."),
     "stale": ("Outdated event", "An event arrived after a newer one, and was not passed on."),
     "version_regressed": ("Versions went back", "A system's version numbers went back, as after a restore."),
-    "unlinked": ("Record not matched", "Echoless cannot tell whether this record is new or one that it created."),
+    "unlinked": ("Record not matched", "Echoless cannot tell which record in the other systems is meant."),
 }
 OUTCOMES = {
     "passed": "Passed on",
@@ -69,7 +69,7 @@ def scope_name(name: str) -> str:
     return f"all {KINDS.get(scope.kind, scope.kind)} {records}" + (f" from {scope.system}" if scope.system else "")
 
 
-def url(path: str, **query: Any) -> str:
+def url(path: str, /, **query: Any) -> str:
     """Users' text only ever travels in the query. Parts that are None or blank are left out."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
     return f"{path}?{given}" if given else path

@@ -109,13 +109,18 @@ class Detail:
     """The event that opened the case; None if there was none, or its dead letter has expired."""
 
 
+def by_our_key(sync: Sync, wanted: Filter) -> Filter:
+    """The same filter, if its key is a system's own ID."""
+    if wanted.key is None:
+        return wanted
+    only = next(iter(sync.plan.entities)) if len(sync.plan.entities) == 1 else None
+    return replace(wanted, key=our_key(sync, wanted.entity or only, wanted.key))
+
+
 def scan(sync: Sync, wanted: Filter, partition: int | None = None) -> list[tuple[Heading, bytes]]:
     """The matching cases, oldest first, each with its message."""
     wanted.check(sync.plan)
-    if wanted.key is not None:
-        only = next(iter(sync.plan.entities)) if len(sync.plan.entities) == 1 else None
-        wanted = replace(wanted, key=our_key(sync, wanted.entity or only, wanted.key))
-    now, found = time.time(), {}
+    wanted, now, found = by_our_key(sync, wanted), time.time(), {}
     for message in sync.read(sync.plan.topics.cases, partition):
         value = message.value()
         if value is not None and wanted.matches(heading := heading_of(value), now):

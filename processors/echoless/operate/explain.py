@@ -68,7 +68,8 @@ def explain(sync: Sync, entity: str, key: str, account: str | None = None) -> li
     return narrate(decisions_on(sync, record, sync.partition_of(record)))
 
 
-def narrate(decisions: Iterable[DecisionMessage]) -> list[Entry]:
+def narrate(decisions: Iterable[DecisionMessage], with_ids: bool = True) -> list[Entry]:
+    """Without IDs, the sentences are for a page that links each entry to its causes and cases."""
     trail: list[Entry] = []
     made_at: dict[str, int] = {}
     seen = set()
@@ -78,9 +79,15 @@ def narrate(decisions: Iterable[DecisionMessage]) -> list[Entry]:
             f"write {short(write)}" + (f" from {cause(trail[made_at[write]].decision)}" if write in made_at else "")
             for write in answered
         )
+        if answered and not with_ids:
+            writes = "our write" if len(answered) == 1 else f"{len(answered)} of our writes"
         place = decision["source"] and (*decision["source"].values(), decision["event_id"])
-        sentences = [opening(decision, writes, place in seen), *map(sent, decision.get("writes", ()))]
-        sentences += [f"See case {case} ({reason})" for case, reason in decision.get("cases", {}).items()]
+        sentences = [opening(decision, writes, place in seen, with_ids)]
+        sentences += [sent(write, with_ids) for write in decision.get("writes", ())]
+        if with_ids:
+            sentences += [f"See case {case} ({reason})" for case, reason in decision.get("cases", {}).items()]
+        elif decision["outcome"] == "echo" and len(sentences) == 1:
+            sentences.append("That is no edit, so it goes no further")
         if place:
             seen.add(place)
         causes = [made_at[write] for write in answered if write in made_at]
@@ -89,7 +96,7 @@ def narrate(decisions: Iterable[DecisionMessage]) -> list[Entry]:
     return trail
 
 
-def opening(decision: DecisionMessage, writes: str, replayed: bool) -> str:
+def opening(decision: DecisionMessage, writes: str, replayed: bool, with_ids: bool) -> str:
     system, op, actor = decision["system"] or "A system", decision["op"] or "", decision["actor"]
     if decision["input"] == "command":
         act = f"asked to {op}" if decision["outcome"] == "rejected" else COMMANDS.get(op, f"ran {op}")
@@ -98,8 +105,9 @@ def opening(decision: DecisionMessage, writes: str, replayed: bool) -> str:
         return "Time ran out on a write, a case or a stop"
     if decision["input"] == "receipt":
         return f"{system} {RECEIPTS.get(op, 'sent an unusable receipt for')} {writes}"
-    about = [f"event {decision['event_id'] or 'with no ID'}", actor and f"by {actor}", replayed and "replayed"]
-    said = f"{system} {deeds(decision, writes)} ({', '.join(part for part in about if part)})"
+    event = with_ids and f"event {decision['event_id'] or 'with no ID'}"
+    about = ", ".join(part for part in (event, actor and f"by {actor}", replayed and "replayed") if part)
+    said = f"{system} {deeds(decision, writes)}" + (f" ({about})" if about else "")
     stopped = decision["outcome"] == "held" and "circuit_open" in decision.get("cases", {}).values()
     return f"{said}. Nothing was written, as the record is stopped" if stopped else said
 
@@ -131,10 +139,10 @@ def deeds(decision: DecisionMessage, writes: str) -> str:
     return routine.get(outcome, "reported nothing new")
 
 
-def sent(write: WriteRef) -> str:
+def sent(write: WriteRef, with_ids: bool) -> str:
     fields = listed(field for field in write["fields"] if field != EXISTS) or "the record"
     phrase = WRITES.get(write["op"], "Wrote {fields} to {system}").format(system=write["system"], fields=fields)
-    return f"{phrase} (write {short(write['write_id'])})"
+    return f"{phrase} (write {short(write['write_id'])})" if with_ids else phrase
 
 
 def cause(decision: DecisionMessage) -> str:

@@ -5,10 +5,11 @@ from typing import Literal
 
 from starlette.responses import Response
 
+from echoless.agents.link_in import GO_ON
 from echoless.console.visit import PER_PAGE, Pager, Visit, writes_of
 from echoless.console.words import field_name, url
 from echoless.errors import UsageError
-from echoless.messages import EXISTS, CaseMessage
+from echoless.messages import EXISTS, LINK, CaseMessage
 from echoless.operate import cases, settle
 from echoless.operate.effects import Effects
 from echoless.operate.explain import listed
@@ -49,6 +50,8 @@ def queue(visit: Visit) -> Response:
         closed=state == "all",
     )
     found, pager = listing(visit, wanted)
+    if not found and (translated := cases.by_our_key(visit.sync, wanted)) != wanted:
+        found, pager = listing(visit, translated)
     return visit.page("cases", cases=found, pager=pager, is_filtered=wanted != cases.Filter())
 
 
@@ -70,14 +73,21 @@ def show(visit: Visit) -> Response:
         claims={(claim.field, claim.system): claim for claim in claims},
         choices=[] if entity is None else [*retries(case, entity), *adoptions(case, entity)],
         settable=[entity.fields[f] for f in case["fields"] if f in entity.fields] if entity and has_values else [],
+        can_link=entity is not None and asks_identity(case),
         hidden=sensitive(visit.plan, case["entity"]),
         deadlines=DEADLINES,
         original=cases.original(visit.sync, case) if visit.asked("original") else None,
     )
 
 
+def asks_identity(case: CaseMessage) -> bool:
+    return case["reason"] == "unlinked" and not case["detail"].endswith(GO_ON)
+
+
 def retries(case: CaseMessage, entity: Entity) -> list[Choice]:
     reason, system = case["reason"], case["system"]
+    if asks_identity(case):
+        return [Choice("new", "Treat it as a new record", "It is created in the other systems, even if they have it.")]
     if reason not in FAILED_WRITE or case["held"]:
         return []
     may_have_landed = reason in ("outcome_unknown", "unconfirmed_write")
@@ -123,7 +133,7 @@ def resolve(visit: Visit) -> Response:
     case, form = the_case(visit), visit.form
     act, _, system = form.get("act", "").partition(":")
     revision = form.get("revision", "")
-    if act not in ("use", "set", "dismiss", *RETRIES) or (act == "use" and not system):
+    if act not in ("use", "set", "link", "dismiss", *RETRIES) or (act == "use" and not system):
         raise UsageError("choose one of the buttons")
     if revision != str(case["revision"]):  # The workers check it again, as this copy may be behind.
         raise UsageError("the case has changed since you opened it; please look at it again")
@@ -137,12 +147,18 @@ def resolve(visit: Visit) -> Response:
         given, system = given | emptied, form.get("rest", "")
         if not given:
             raise UsageError("type a value first")
+    if act == "link":
+        if not (own_id := form.get("link_id", "").strip()):
+            raise UsageError("type the other record's ID first")
+        given = {LINK: f"{form.get('link_system', '')}:{own_id}"}
     effects = settle.resolve(visit.sync, [case], visit.signed(), system or None, given, retry=RETRIES.get(act))
     said = {
         "dismiss": "The case is closed, and the systems are left as they are.",
         "check": f"Echoless is asking {case['system']}. The case closes if the request is found.",
         "repeat": f"The request is being repeated. The case closes when {case['system']} confirms it.",
     }
+    if case["reason"] == "unlinked":
+        said[act] = "Your choice was sent. If it cannot be carried out, a new case will say why."
     return finish(visit, effects, said.get(act, f"Done. {writes_of(effects)}"))
 
 

@@ -8,6 +8,7 @@ from echoless.console.index import LONGEST_TRAIL
 from echoless.console.visit import PER_PAGE, Visit
 from echoless.core.inputs import record_id
 from echoless.operate import cases, explain
+from echoless.operate.links import our_key
 from echoless.operate.scopes import require
 
 OURS = "Echoless"
@@ -54,17 +55,21 @@ def show(visit: Visit) -> Response:
         return visit.page("find", recent=visit.index.busiest(0, SUGGESTED))
     require("entity", entity, tuple(visit.plan.entities))
     record = record_id(entity, key, account)
+    decisions = visit.index.trail(record)
+    if not decisions and (ours := our_key(visit.sync, entity, key, account)) != key:
+        key, record = ours, record_id(entity, ours, account)
+        decisions = visit.index.trail(record)
+    is_whole = visit.index.has_every_decision and len(decisions) < LONGEST_TRAIL
     if visit.asked("whole"):
-        trail, is_whole = explain.explain(visit.sync, entity, key, account), True
-    else:
-        trail = explain.narrate(visit.index.trail(record))
-        is_whole = visit.index.has_every_decision and len(trail) < LONGEST_TRAIL
+        decisions, is_whole = list(explain.decisions_on(visit.sync, record, visit.sync.partition_of(record))), True
+    trail = explain.narrate(decisions, with_ids=bool(visit.asked("ids")))
     pager, lanes = visit.pager(len(trail)), [*visit.plan.entities[entity].ends, OURS]
     end = len(trail) - pager.skip
     found = visit.index.find(cases.Filter(entity=entity, key=key), visit.now, PER_PAGE).cases
     return visit.page(
         "timeline",
         record=record,
+        key=key,
         lanes=lanes,
         rows=lay_out(trail, lanes, range(max(end - PER_PAGE, 0), end)),
         pager=pager,
