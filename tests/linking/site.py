@@ -150,7 +150,7 @@ class Site(ExitStack):
         line = [sys.executable, "-m", "echoless", *words[:split], self.file, *words[split:], "--brokers", self.brokers]
         done = subprocess.run(line, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
+        return done.stderr if status == 2 else done.stdout
 
     def create_on_both_sides(self, number, rate=100):
         """Every other person has no email, so only the create's receipt can tell its echo from a new record."""

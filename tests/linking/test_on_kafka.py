@@ -1,7 +1,6 @@
 """A short form of `make bench-linking`, and the operator's commands with a system's own IDs."""
 
 import json
-import time
 from datetime import UTC, datetime
 
 from benchmarks.linking import run
@@ -36,13 +35,34 @@ def test_on_faust_an_operator_names_records_by_a_systems_own_id(brokers, postgre
         site.settle()
         assert site.people()[1] == [("ada@example.com", "Ada L")]
 
-        (export := tmp_path / "erp.csv").write_text("key,email,name\n700,ada@example.com,Ada L\n")
-        as_of = datetime.fromtimestamp(time.time(), UTC).isoformat()
-        assert "1 equal" in site.command("reconcile", "--export", f"erp={export}", "--as-of", as_of)
-
         site.sql("INSERT INTO person (email, name) VALUES ('ada@example.com', 'Twin')")
         site.until(lambda: site.seen["dead-letter"])
         assert site.seen["dead-letter"].pop()["reason"] == "unlinked"
         site.command("cases", "resolve", "--key", "erp:701", "--new", "--reason", "two people", "--yes")
         site.settle()
         assert site.people()[0] == [("ada@example.com", "Ada L"), ("ada@example.com", "Twin")]
+
+
+def test_reconcile_translates_an_exports_own_ids_or_refuses_and_makes_no_duplicate(brokers, postgresql, tmp_path):
+    ada, ida = ("ada@example.com", "Ada"), ("ida@example.com", "Ida")
+
+    def reconcile(text, status=0):
+        (export := tmp_path / "erp.csv").write_text(text)
+        options = "--as-of", datetime.now(UTC).isoformat(), "--prefer", "crm", "--apply", "--yes", "--reason", "audit"
+        return site.command("reconcile", "--export", f"erp={export}", *options, status=status)
+
+    with Site(brokers, postgresql.new_database(), tmp_path) as site:
+        site.start().sql("ALTER SEQUENCE person_id_seq RESTART WITH 2")  # The ERP's 2 is the CRM's 1.
+        for email, name in (ada, ida):
+            site.crm.create(email=email, name=name)
+            site.settle()
+        assert "2 equal" in reconcile("key,name\n2,Ada\n3,Ida\n")
+        assert "erp.csv:4: person 1 is not linked" in reconcile("key,name\n2,Ada\n3,Ida\n1,Eve\n", status=2)
+        assert "2 in account Acme is not linked" in reconcile("key,name,account\n2,Ada,Acme\n", status=2)
+
+        site.sql("ALTER TABLE person DISABLE TRIGGER note")
+        site.sql("UPDATE person SET name = 'Unreported' WHERE id = 2")
+        site.sql("ALTER TABLE person ENABLE TRIGGER note")
+        assert "2 repaired" in reconcile("key,name\n2,Unreported\n")  # It wrongly lacks Ida.
+        site.until(lambda: len(site.writes()) == 4 and site.people() == ([ada, ida], [ada, ida]))
+        assert sorted(write["key"] or "new" for write in site.writes()) == ["2", "3", "new", "new"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from echoless.agents.base import Output
-from echoless.agents.link_table import IDS, RECORDS, Table, spellings, text_of
+from echoless.agents.link_table import IDS, RECORDS, Link, Table, space_of, spellings, text_of
 from echoless.agents.state import MemoryStore, State
 from echoless.core.inputs import Source, record_id
 from echoless.errors import UsageError
@@ -67,16 +67,23 @@ def translated(export: "Export", linker: "Linker | None") -> Iterator["Row"]:
         yield from export
         return
 
-    def key_of(name: str, own_id: str, row: "Row") -> str:
+    def link_of(name: str, own_id: str, row: "Row", *accounts: str | None) -> Link:
         there = linker.plan.entities[name].ends[end.system]
-        link = linker.table.find(there, own_id, row.account) or linker.table.find(there, own_id, None)
-        if link is None:
-            raise export.fault(row.line, f"{name} {own_id} is not linked; have {end.system} report it first")
-        return link.key
+        for account in (row.account, *accounts):
+            if link := linker.table.find(there, own_id, account):
+                return link
+        where, hint = "", ""
+        if row.account is not None:
+            where, hint = f" in account {row.account}", ", or remove the column `account` if its events name none"
+        raise export.fault(row.line, f"{name} {own_id}{where} is not linked; have {end.system} report it first{hint}")
 
     for row in export:
         for field, referred in entity.references.items():
             if (own_id := text_of(row.data.get(field))) and not end.forms[field].is_empty(own_id):
-                row.data[field] = key_of(referred, own_id, row)
-        yield replace(row, key=key_of(entity.name, row.key, row)) if entity.keyed else row
+                row.data[field] = link_of(referred, own_id, row, None).key
+        # Under any account but its link's, a row would pass for a record that the other systems lack.
+        link = link_of(entity.name, row.key, row) if entity.keyed else None
+        if link and (current := link.ids[space_of(end)]) != row.key:
+            raise export.fault(row.line, f"{entity.name} {row.key} was deleted and is now {current}; export again")
+        yield replace(row, key=link.key) if link else row
         linker.table.flush()
