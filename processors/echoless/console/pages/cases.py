@@ -87,7 +87,8 @@ def asks_identity(case: CaseMessage) -> bool:
 def retries(case: CaseMessage, entity: Entity) -> list[Choice]:
     reason, system = case["reason"], case["system"]
     if asks_identity(case):
-        return [Choice("new", "Treat it as a new record", "It is created in the other systems, even if they have it.")]
+        effect = "It is synced as a record of its own. If another system has it already, that makes a duplicate."
+        return [Choice("new", "Treat it as a new record", effect, True)]
     if reason not in FAILED_WRITE or case["held"]:
         return []
     may_have_landed = reason in ("outcome_unknown", "unconfirmed_write")
