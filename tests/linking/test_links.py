@@ -52,6 +52,13 @@ def test_a_first_start_links_by_match_and_a_changed_email_makes_no_second_record
     assert d.cases() == []
 
 
+def test_a_phone_number_matches_however_it_is_spelled(linked):
+    d = linked(topology(fields={"phone": {"type": "phone"}}, match="phone"))
+    d.crm("1", {"phone": "+12025550123"}, op="snapshot")
+    d.erp("7", {"phone": "+1 (202) 555-0123"}, op="snapshot")
+    assert gist(d.crm("1", {"name": "Ada"})) == [("erp", "7", {"name": "Ada"})]
+
+
 def test_empty_match_values_match_nothing(linked):
     d = linked(topology(match="email"))
     d.crm("1", {"email": "", "name": "Ada"}, op="snapshot")

@@ -11,7 +11,7 @@ from echoless.agents.state import State
 from echoless.codec import canonical, decoder, dumps
 from echoless.core.inputs import Values, record_id
 from echoless.topology import BadValue, End, Entity, Plan
-from echoless.topology.values import code, is_blank
+from echoless.topology.values import Phone, code, is_blank
 
 RECORDS, IDS, ALIKE = b"L", b"I", b"A"
 MAX_ALIKE = 50
@@ -181,7 +181,8 @@ class Table:
                 marks.pop(field, None)
                 with suppress(BadValue):
                     if end.forms[field].key(data[field]) is not None:
-                        marks[field] = xxh3_128_hexdigest(canonical(key_of(end.forms[field].read(data[field]))))
+                        key = key_of(end.forms[field].read(data[field]))
+                        marks[field] = xxh3_128_hexdigest(canonical(str(key) if isinstance(key, Phone) else key))
         return marks
 
     def digest(self, entity: str, account: str | None, marks: dict[str, str]) -> str | None:
