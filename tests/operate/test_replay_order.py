@@ -6,9 +6,10 @@ from decimal import Decimal
 import pytest
 
 from echoless import Guard
+from echoless.agents import inbox
 from echoless.agents.ingest import Ingest
 from echoless.cli import spelling
-from echoless.core.inputs import Source
+from echoless.core.inputs import Repair, Source
 from echoless.errors import UsageError
 from echoless.formats.base import Message
 from echoless.operate.masking import masked
@@ -53,6 +54,16 @@ def replay(guard, missed):
 @pytest.mark.parametrize("confirm", ["echo", "none"])
 def test_with_nothing_newer_it_passes(confirm):
     assert replay(with_a_missed_event(confirm), event("old", "Old")) == ([{"name": "Old"}], [])
+
+
+@pytest.mark.parametrize("op", ["upsert", "delete"])
+def test_it_never_beats_an_export_that_was_reconciled_after_it(op):
+    guard, out = with_a_missed_event(), []
+    exported = {"reports": {"crm": {"name": "New"}}, "choose": {"name": "crm"}}
+    repair = Repair(record="customer/1", by="ann", why="drift", entity="customer", key="1", turn=2, **exported)
+    inbox.send(guard.plan, [repair], THEN + 5, out)
+    assert guard.send(out, THEN + 5)[0].value["data"] == {"name": "New"}
+    assert replay(guard, event("old", "Old", op=op)) == ([], ["conflict"])
 
 
 @pytest.mark.parametrize("confirm", ["echo", "none"])

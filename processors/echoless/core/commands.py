@@ -1,5 +1,6 @@
 """What an operator can do to a record. Each act changes what is agreed or stopped; Write does the rest."""
 
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -188,6 +189,7 @@ def repair(step: Step, command: Repair) -> None:
         side = record.side(system)
         side.exists, side.unborn, side.left_out = data is not None, False, False
         side.report |= data or {}
+        side.exported_at = math.ceil(step.now)
         if data is None:
             side.wipe()
             settled.add(EXISTS)

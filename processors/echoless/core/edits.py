@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from echoless.core import cases
 from echoless.core.inputs import Change, Values
-from echoless.core.record import MISSING, Side
+from echoless.core.record import MISSING, OPERATOR, Side
 from echoless.core.step import Step, key_in, key_of, value_of
 from echoless.messages import EXISTS
 from echoless.topology import End, Policy
@@ -64,6 +64,8 @@ def is_allowed(step: Step, end: End, field: str, base: Any, value: Any) -> bool:
 def rivals(step: Step, end: End, side: Side, fields: tuple[str, ...], bases: Values, change: Change) -> set[str]:
     """The authors of agreed values among `fields` that this system had not seen when it acted."""
     record, authors = step.record, set()
+    if change.replay and change.source.at < side.exported_at and any(field in record.agreed for field in fields):
+        authors.add(OPERATOR)  # Nothing shows whether the event or the export is newer.
     # A write that needs no echo leaves no stamp, so nothing shows that a replayed event came after it.
     undated = bool(change.replay) and end.confirm != "echo"
     for field in fields:

@@ -116,6 +116,8 @@ class Side(Struct, array_like=True, gc=False):
     unreported: list[str] | None = None
     """The topology's fields that it had not reported as of its last report. Any other that is missing is newer."""
     traces: dict[str, list[Trace]] = {}
+    exported_at: int = 0
+    """When an export last stood in for its report."""
 
     def wipe(self) -> None:
         """Forget what the system holds."""
