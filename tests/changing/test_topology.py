@@ -151,6 +151,7 @@ def test_a_change_of_meaning_is_refused_with_the_way_forward(was, now, place):
     "was, now",
     [
         (field("integer"), field("decimal", scale=2)),
+        (field("integer"), field("text")),
         (field(values={"open": "O"}), field(values={"open": "O", "done": "C"})),
         (field("datetime"), field("datetime", timezone="UTC")),
         (field(), field(path="F1")),

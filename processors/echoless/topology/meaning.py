@@ -37,12 +37,18 @@ def meaning_of(plan: Plan) -> Meaning:
     return meaning
 
 
+def still_reads(was: str, now: str) -> bool:
+    """Whether values stored as one type mean the same as another. A number is also text."""
+    old, new = FAMILIES.get(was, was), FAMILIES.get(now, now)
+    return old == new or (old, now) == ("decimal", "text")
+
+
 def refusals(stored: Meaning, wanted: Meaning) -> list[str]:
     """Why state kept under `stored` cannot be used under `wanted`. Adding and removing are always safe."""
     found = []
     for place, now in wanted.items():
         was, setting = stored.get(place, now), place.rpartition(".")[2]
-        if was != now and not (setting == "type" and FAMILIES.get(was, was) == FAMILIES.get(now, now)):
+        if was != now and not (setting == "type" and still_reads(was, now)):
             why, way = CONSEQUENCES.get(setting, REREAD)
             found.append(f"{place} was {was} and is now {now}, so {why}. Put it back, or {way}")
     return found
