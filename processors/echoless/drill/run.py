@@ -1,0 +1,96 @@
+"""Run every scenario on every entity, each in a world of its own, and say what happened."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from echoless.drill import actions, retries, syncing
+from echoless.drill.values import Inventor
+from echoless.drill.world import Failed, NotApplicable, World, decoded
+from echoless.errors import UsageError
+from echoless.topology import Plan
+
+Scenario = Callable[[World], None]
+
+FAMILIES = {"record": syncing.SCENARIOS, "action": actions.SCENARIOS, None: retries.SCENARIOS}
+LISTED = 20
+
+
+@dataclass(slots=True)
+class Result:
+    scenario: str
+    title: str
+    entity: str | None
+    status: Literal["passed", "failed", "not applicable", "skipped"]
+    detail: str = ""
+    events: int = 0
+    sent: list[dict[str, str | None]] = field(default_factory=list)
+    """The first events, each with its system, key and ID."""
+    write_ids: list[str] = field(default_factory=list)
+    """The first of them."""
+    writes: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+    dead_letters: Counter[str] = field(default_factory=Counter)
+    alerts: Counter[str] = field(default_factory=Counter)
+
+
+def name_of(scenario: Scenario) -> str:
+    return scenario.__name__.upper()
+
+
+def drill(plan: Plan, only: Collection[str] = (), skip: Collection[str] = ()) -> Iterator[Result]:
+    known = [name_of(scenario) for family in FAMILIES.values() for scenario in family]
+    if unknown := [name for name in (*only, *skip) if name not in known]:
+        raise UsageError(f"there is no scenario {unknown[0]}; choose from {', '.join(known)}")
+    plan = decoded(plan)
+    for kind, family in FAMILIES.items():
+        entities = [name for name, entity in plan.entities.items() if kind in (None, entity.kind)]
+        for scenario in (scenario for scenario in family if not only or name_of(scenario) in only):
+            name, title = name_of(scenario), scenario.__doc__ or ""
+            if name in skip:
+                yield Result(name, title, None, "skipped", "--skip")
+            elif not entities:
+                yield Result(name, title, None, "not applicable", f"no entity has `kind: {kind}`")
+            else:
+                yield from (play(scenario, World(plan, entity)) for entity in entities)
+
+
+def play(scenario: Scenario, world: World) -> Result:
+    result = Result(name_of(scenario), scenario.__doc__ or "", world.entity.name, "passed")
+    try:
+        scenario(world)
+        result.detail = world.note
+    except NotApplicable as why:
+        result.status, result.detail = "not applicable", str(why)
+        return result
+    except Failed as fault:
+        result.status, result.detail = "failed", str(fault)
+    writes, decisions = world.writes, world.published[world.plan.topics.decisions]
+    result.events = len(world.sent)
+    result.sent = [{"system": s, "key": e["key"], "event_id": e.get("event_id")} for s, e in world.sent[:LISTED]]
+    result.write_ids = [write["write_id"] for write in writes[:LISTED]]
+    result.writes.update(write["system"] for write in writes)
+    result.outcomes.update(decision["outcome"] for decision in decisions if decision["input"] == "change")
+    result.dead_letters.update(world.letters())
+    result.alerts.update(alert["kind"] for alert in world.alerts())
+    return result
+
+
+def caveats(plan: Plan) -> list[str]:
+    """What the drill does otherwise than this topology's systems do."""
+    ends = [end for entity in plan.entities.values() for end in entity.ends.values()]
+    foreign = [e for e in ends if e.changes and (e.format != "echoless" or e.settings.decoder or e.settings.registry)]
+    blind = [e for e in ends if e.settings.deliver and e.settings.deliver.http and e.settings.deliver.http.blind]
+    referring = [f"{entity.name}.{name}" for entity in plan.entities.values() for name in entity.references]
+    inventors = {name: Inventor(entity) for name, entity in plan.entities.items()}
+    unfit = [f"{name}.{f}" for name, inventor in inventors.items() for f in inventor.forms if not inventor.has(f, 1)]
+    notes = {
+        "Events entered as decoded changes, so these formats were not tested": [
+            f"{end.system} ({end.format})" for end in foreign
+        ],
+        "Simulated targets write conditionally, and these real ones do not": [end.system for end in blind],
+        "Fields that refer to other records were left empty": referring,
+        "Fields for which no value was found that every system can keep were left empty": unfit,
+    }
+    return [f"{note}: {', '.join(dict.fromkeys(names))}." for note, names in notes.items() if names]

@@ -1,0 +1,36 @@
+"""Load a topology without its secrets. The drill calls nothing, so any value that fits will do."""
+
+import os
+import re
+from pathlib import Path
+from unittest.mock import patch
+
+from echoless.topology import Plan, TopologyError, load
+
+CANDIDATES = ("drill", "https://drill.invalid", "postgresql://drill.invalid/drill")
+"""None is a number or a duration: a limit or a window that is not set must not be made up."""
+_UNSET = re.compile(r"the variable (\w+) is not set")
+
+
+def load_with_stand_ins(file: Path) -> tuple[Plan, list[str]]:
+    """The plan, and the variables that were not set. With any mistake left, it raises the file's own error."""
+    try:
+        return load(file), []
+    except TopologyError as error:
+        unset = sorted({found[1] for mistake in error.mistakes if (found := _UNSET.match(mistake.message))})
+        chosen = dict.fromkeys(unset, CANDIDATES[0])
+        for name in unset:
+            chosen[name] = min(CANDIDATES, key={v: mistakes(file, chosen | {name: v}) for v in CANDIDATES}.__getitem__)
+        if mistakes(file, chosen):
+            raise
+        with patch.dict(os.environ, chosen):
+            return load(file), unset
+
+
+def mistakes(file: Path, variables: dict[str, str]) -> int:
+    try:
+        with patch.dict(os.environ, variables):
+            load(file)
+    except TopologyError as error:
+        return len(error.mistakes)
+    return 0

@@ -1,0 +1,105 @@
+"""Values that fit an entity's real fields, in every system that keeps them."""
+
+from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from typing import Any
+
+from echoless.topology import BadValue, Entity, Form
+
+TRIES = 200
+EPOCH = datetime(2027, 1, 1, 12, 34, 56, 789_123, UTC)
+ELSEWHERE = timezone(timedelta(hours=5, minutes=45))
+
+
+def invent(kind: str, number: int, length: int) -> Any:
+    """Finer and longer than any system keeps, with what tells it from the next one at the front."""
+    mark = str(number)[::-1]
+    match kind:
+        case "text":
+            return f"{mark} Dvořák & Söhne".ljust(length + 3, "x")
+        case "email":
+            return f"{mark}@example.com"
+        case "phone":
+            return f"+1202{2_000_000 + number}"
+        case "integer":
+            return number
+        case "decimal":
+            return number + Decimal("0.456789")
+        case "boolean":
+            return bool(number % 2)
+        case "date":
+            return (EPOCH + timedelta(number)).date().isoformat()
+        case "datetime":
+            return (EPOCH + timedelta(number)).isoformat()
+        case "set":
+            return [f"tag-{number}", "drill"]
+    return {"number": number, "drill": True}
+
+
+def respelled(form: Form, raw: Any) -> Any:
+    """The same value as the system might spell it another day."""
+    if form.coded or raw is None:
+        return raw
+    match form.type:
+        case "text" | "phone":
+            return f" {raw} "
+        case "email":
+            return raw.upper()
+        case "integer" | "decimal":
+            return f"{raw}0" if "." in str(raw) else f"{raw}.0"
+        case "boolean":
+            return "Y" if raw else "N"
+        case "date":
+            return raw.replace("-", "/")
+        case "datetime":
+            moment = datetime.fromisoformat(raw)
+            return moment.astimezone(ELSEWHERE).isoformat() if moment.tzinfo else raw.replace("T", " ")
+        case "set":
+            return raw[::-1]
+    return dict(reversed(raw.items()))
+
+
+def differs(origin: Form, target: Form, value: Any, others: tuple[Any, ...]) -> bool:
+    """Whether a value that is saved in one system arrives in another as none of the others, and not empty."""
+
+    def arrives(value: Any) -> Any:
+        return target.key(target.write(origin.read(origin.write(value))))
+
+    return arrives(value) not in (None, *map(arrives, others))
+
+
+class Inventor:
+    """It leaves out the fields that refer to other records."""
+
+    def __init__(self, entity: Entity) -> None:
+        self.forms = {
+            field: [end.forms[field] for end in entity.ends.values() if field in end.forms]
+            for field in entity.fields
+            if field not in entity.references
+        }
+        self.used: Counter[str] = Counter()
+        self.counts: dict[str, int] = {}
+
+    def value(self, field: str, *unlike: Any) -> Any:
+        """A neutral value that every system can keep, and tell from those given. None if there is none."""
+        forms = self.forms[field]
+        codes = [form.read(code) for form in forms for code in form.stored.values.values()]
+        length = min(max(form.stored.max_length or 0 for form in forms), 1000)
+        for _ in range(TRIES):
+            number = self.used[field] = self.used[field] + 1
+            value = codes[number % len(codes)] if codes else invent(forms[0].type, number, length)
+            with suppress(BadValue):
+                if all(differs(origin, target, value, unlike) for origin in forms for target in forms):
+                    return value
+        return None
+
+    def has(self, field: str, count: int) -> bool:
+        """Whether the field can take this many different values, up to three."""
+        if field not in self.counts:
+            found: list[Any] = []
+            while field in self.forms and len(found) < 3 and (value := self.value(field, *found)) is not None:
+                found.append(value)
+            self.counts[field] = len(found)
+        return self.counts[field] >= count

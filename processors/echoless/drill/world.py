@@ -1,0 +1,241 @@
+"""One entity's simulated systems, joined by the real guard and the real delivery agents."""
+
+from collections import defaultdict, deque
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from echoless.agents import inbox, route
+from echoless.agents.base import Agent, Output
+from echoless.agents.link_table import natural_key
+from echoless.agents.state import MemoryStore, State
+from echoless.codec import dumps
+from echoless.core.inputs import Change, Command, Source, Values
+from echoless.delivery.service import Delivery
+from echoless.drill.target import Simulated
+from echoless.drill.values import Inventor
+from echoless.engine.memory import Guard, Published
+from echoless.formats.base import Message
+from echoless.topology import Plan
+from echoless.topology.link import outer_ends
+
+START = 1_800_000_000.0
+TURN = 0.1
+"""Simulated seconds for a turn of delivery."""
+PATIENCE = 86_400
+MAX_SPREAD = 1000
+"""Writes for each event sent, past which they are taken to be endless."""
+PAUSE = 120
+"""Between what a scenario sets up and what it tests."""
+OURS = {"format": "echoless", "decoder": None, "registry": None, "notification": False}
+
+
+class Failed(Exception):
+    """What should have happened, and did not."""
+
+
+class NotApplicable(Exception):
+    """Why a scenario cannot arise for this entity."""
+
+
+def expect(holds: object, fault: str) -> None:
+    if not holds:
+        raise Failed(fault)
+
+
+def decoded(plan: Plan) -> Plan:
+    """The same plan, with every system reporting in Echoless's format."""
+    entities = {
+        name: replace(
+            entity,
+            ends={
+                system: replace(end, format="echoless", settings=end.settings.model_copy(update=OURS))
+                for system, end in entity.ends.items()
+            },
+        )
+        for name, entity in plan.entities.items()
+    }
+    sources = {t: tuple(entities[end.entity].ends[end.system] for end in ends) for t, ends in plan.sources.items()}
+    return replace(plan, entities=entities, sources=sources)
+
+
+class World:
+    def __init__(self, plan: Plan, entity: str) -> None:
+        self.guard, self.entity, self.now = Guard(plan), plan.entities[entity], START
+        self.plan, self.ends, self.inventor = self.guard.plan, self.entity.ends, Inventor(self.entity)
+        self.echoes: deque[tuple[str, Any]] = deque()
+        self.systems = {
+            system: Simulated(end, self.entity.kind == "action", lambda *echo: self.echoes.append(echo))
+            for (name, system), end in outer_ends(plan).items()
+            if name == entity
+        }
+        self.keys: dict[str, str] = {}
+        """Our key for each record, by its label."""
+        self.latest: dict[tuple[str, str], Any] = {}
+        """The value last saved in each record's field, as that system kept it."""
+        self.sent: list[tuple[str, Any]] = []
+        self.published: defaultdict[str, list[Any]] = defaultdict(list)
+        """By topic."""
+        self.writes: list[Any] = []
+        self.stopped: set[str] = set()
+        """The keys of the records that a breaker has stopped."""
+        self.note = ""
+        self.unapplied: deque[Published] = deque()
+        self.stores: dict[str, MemoryStore] = {}
+        self.agents: dict[str, tuple[Agent, State]] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        """Start delivery afresh from what it has committed."""
+        only = replace(self.plan, entities={self.entity.name: self.entity})
+        self.delivery = Delivery(only, lambda _, end: self.systems[end.system])
+        self.delivery.open()
+        for outlet in self.delivery.outlets.values():
+            outlet.pace.chance = Random(0).random
+        for stage in self.delivery.stages(only, self.guard.control):
+            state = State(self.stores.setdefault(topic := stage.topics[0], MemoryStore()))
+            self.agents[topic] = stage.start(topic, 0, state), state
+
+    def begin(self) -> None:
+        """All so far was the setting: only what follows is judged and reported."""
+        self.settle()
+        self.wait(PAUSE)
+        self.sent, self.writes = [], []
+        self.published.clear()
+        for system in self.systems.values():
+            system.effects, system.calls = [], []
+
+    def take(self, published: list[Published]) -> None:
+        for message in published:
+            if any(message.topic == end.writes for end in self.ends.values()):
+                self.writes.append(message.value)
+                self.unapplied.append(message)
+            elif message.value:
+                self.published[message.topic].append(message.value)
+                if message.headers.get("reason") == "circuit_open":
+                    self.stopped.add(message.value["key"])
+        expect(len(self.writes) < MAX_SPREAD * (len(self.sent) + len(self.keys) + 1), "the writes do not stop")
+
+    def feed(self, system: str, event: Any) -> None:
+        if topic := self.ends[system].changes:
+            self.take(self.guard.feed(topic, event, self.now))
+
+    def send(self, system: str, event: Any) -> Any:
+        """An event of the scenario's own, as against an echo."""
+        self.sent.append((system, event))
+        self.feed(system, event)
+        return event
+
+    def replay(self, events: list[Change], release: Command) -> None:
+        """As `echoless replay` does."""
+        out: list[Output] = []
+        route.send(self.plan, events, self.now, out)
+        self.take(self.guard.send(out, self.now))
+        out.clear()
+        inbox.send(self.plan, [release], self.now, out)
+        self.take(self.guard.send(out, self.now))
+
+    def wait(self, seconds: float) -> None:
+        """Time passes, and no write is applied."""
+        self.now += seconds
+        self.take(self.guard.advance(self.now))
+
+    def turn(self) -> None:
+        """Each target takes the writes that wait for it."""
+        writes, self.unapplied = self.unapplied, deque()
+        for message in writes:
+            if message.topic not in self.agents:
+                self.apply(message.value)
+        out: list[Output] = []
+        for topic, (agent, state) in self.agents.items():
+            source = Source(topic, 0, 0, self.now)
+            agent.handle([Message(source, None, dumps(m.value)) for m in writes if m.topic == topic], self.now, out)
+            agent.poll(self.now, out)
+            state.commit()
+            agent.committed()
+        self.take(self.guard.send(out, self.now))
+        while self.echoes:
+            self.feed(*self.echoes.popleft())
+        self.now += TURN if self.agents else 0
+
+    def apply(self, write: Any) -> None:
+        """As the user's own consumer of a writes topic would. It sends a receipt only where an echo cannot tell."""
+        system = self.systems[write["system"]]
+        receipt = system.carry_out(write)
+        if system.loses_answer():
+            receipt["status"], receipt["version"], receipt["assigned_key"] = "unknown", None, None
+        if receipt["status"] != "applied" or system.end.confirm == "receipt" or receipt["assigned_key"]:
+            self.take(self.guard.feed(self.plan.topics.receipts, receipt, self.now))
+
+    def is_busy(self) -> bool:
+        return bool(self.unapplied) or any(agent.queues.lines for agent, _ in self.agents.values())  # type: ignore[attr-defined]
+
+    def run(self, seconds: float) -> None:
+        until = self.now + seconds
+        while self.is_busy() and self.now < until:
+            self.turn()
+
+    def settle(self) -> None:
+        """Until every write has been dealt with."""
+        self.run(PATIENCE)
+        if group_wait := max(end.group_wait for end in self.ends.values()):
+            self.wait(group_wait + 1)
+            self.run(PATIENCE)
+        expect(not self.is_busy(), "writes were still waiting after a day")
+
+    def label(self) -> str:
+        label = f"drill-{len(self.keys) + 1}"
+        self.keys[label] = label
+        return label
+
+    def key(self, system: str, label: str) -> str:
+        return f"{system}-{label}" if self.ends[system].own_ids else self.keys[label]
+
+    def sources(self) -> list[str]:
+        """The systems that can make a record, those that cannot be sent one first."""
+        found = [system for system, end in self.ends.items() if end.changes and system in self.entity.create_by]
+        if not found:
+            raise NotApplicable("no system that reports changes may create a record")
+        return sorted(found, key=lambda system: bool(self.ends[system].writes))
+
+    def fresh(self, label: str, fields: list[str]) -> Values:
+        """Other values than the record has."""
+        return {field: self.inventor.value(field, self.latest.get((label, field))) for field in fields}
+
+    def save(self, system: str, label: str, values: Values | None) -> Any:
+        """A person's save, and the event that the system has yet to send."""
+        simulated, key = self.systems[system], self.key(system, label)
+        before = simulated.rows.get(key)
+        change = simulated.edit(key, values) or simulated.again(key)
+        self.latest |= {(label, field): simulated.value(key, field) for field in values or ()}
+        return change | {"before": before and simulated.end.paths.place(before)}
+
+    def edit(self, system: str, label: str, field: str, **marks: Any) -> Any:
+        return self.send(system, self.save(system, label, self.fresh(label, [field])) | marks)
+
+    def create(self, source: str | None = None) -> str:
+        """A new record or request, with every field that its source may fill."""
+        source, label = source or self.sources()[0], self.label()
+        self.keys[label] = natural_key(self.ends[source], self.key(source, label))
+        self.send(source, self.save(source, label, self.fresh(label, self.fills(source))))
+        return label
+
+    def fills(self, system: str) -> list[str]:
+        """The fields that a system may give a record as it creates it."""
+        specs = [self.entity.fields[field] for field in self.ends[system].forms if self.inventor.has(field, 1)]
+        return [spec.name for spec in specs if system in spec.owners | spec.initial_by]
+
+    def writes_to(self, system: str) -> list[Any]:
+        return [write for write in self.writes if write["system"] == system]
+
+    def letters(self) -> list[str]:
+        """The reasons of the dead letters, less the routine ones that a topology may ask for."""
+        reasons = (letter["reason"] for letter in self.published[self.plan.topics.dead_letter])
+        return [reason for reason in reasons if reason not in ("echo", "duplicate", "unchanged")]
+
+    def cases(self) -> list[Any]:
+        latest = {case["case_id"]: case for case in self.published[self.plan.topics.cases]}
+        return [case for case in latest.values() if case["open"]]
+
+    def alerts(self) -> list[Any]:
+        return self.published[self.plan.topics.alerts]

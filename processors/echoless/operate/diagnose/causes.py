@@ -1,0 +1,150 @@
+"""Why two values that mean the same differ, and why a value keeps moving."""
+
+import html
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from decimal import Context, Decimal
+from enum import StrEnum
+from itertools import pairwise
+from typing import Any
+from urllib.parse import unquote
+
+from echoless.codec import canonical
+from echoless.topology import BadValue, times, values
+
+ROUNDINGS = ("half_up", "half_even", "down", "up", "floor", "ceiling")
+SHORTEST_CUT = 5
+"""A shorter start of a longer text is more likely chance."""
+
+
+class Cause(StrEnum):
+    null_or_empty = "null_or_empty"
+    trimming = "trimming"
+    text_encoding = "text_encoding"
+    letter_case = "letter_case"
+    number_format = "number_format"
+    rounding = "rounding"
+    boolean_format = "boolean_format"
+    time_format = "time_format"
+    time_precision = "time_precision"
+    time_zone = "time_zone"
+    phone_format = "phone_format"
+    list_order = "list_order"
+    truncation = "truncation"
+    growth = "growth"
+    crossed_edits = "crossed_edits"
+    automation = "automation"
+    no_comparison = "no_comparison"
+
+
+def read(key: Callable[[Any], Any], raw: Any) -> Any:
+    """None if the value is not of that kind."""
+    try:
+        return key(raw)
+    except BadValue:
+        return None
+
+
+def moment(raw: Any) -> datetime | None:
+    spelled = read(times.iso, raw) if type(raw) is str else None
+    return datetime.fromisoformat(spelled) if spelled else None
+
+
+def instant(time: datetime) -> datetime:
+    """A zoneless time is taken for UTC."""
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def is_offset(gap: timedelta) -> bool:
+    return timedelta(minutes=30) <= abs(gap) <= timedelta(hours=14) and not gap % timedelta(minutes=15)
+
+
+def scale_of(raw: Any) -> int:
+    return max(-int(Decimal(values.number(raw)).as_tuple().exponent), 0)
+
+
+def rounds_to(full: Any, kept: Any, scale: int, rounding: str) -> bool:
+    context = Context(prec=3 * values.MAX_DIGITS, rounding=f"ROUND_{rounding.upper()}")
+    return context.quantize(values.number(full), Decimal(1).scaleb(-scale)) == values.number(kept)
+
+
+def precision_of(full: datetime, kept: datetime) -> str | None:
+    """The finest precision that cuts one time to the other."""
+    full = instant(full)
+    cuts = {
+        "millisecond": full.replace(microsecond=full.microsecond // 1000 * 1000),
+        "second": full.replace(microsecond=0),
+        "minute": full.replace(second=0, microsecond=0),
+        "day": full.astimezone(UTC).replace(hour=0, minute=0, second=0, microsecond=0),
+    }
+    return next((name for name, cut in cuts.items() if cut == instant(kept)), None)
+
+
+def relate(one: Any, other: Any) -> tuple[Cause, bool] | None:
+    """Why two spellings differ, and whether it is `one` that lost something. None for equal or unrelated values."""
+    if canonical(one) == canonical(other):
+        return None
+    for swapped, (full, kept) in enumerate([(one, other), (other, one)]):
+        if cause := _turns_into(full, kept):
+            return cause, bool(swapped)
+    return None
+
+
+def _turns_into(full: Any, kept: Any) -> Cause | None:
+    def same(key: Callable[[Any], Any]) -> bool:
+        return (mine := read(key, full)) is not None and mine == read(key, kept)
+
+    if values.is_blank(full) or values.is_blank(kept):
+        return Cause.null_or_empty if values.is_blank(full) and values.is_blank(kept) else None
+    if type(full) is list:
+        return Cause.list_order if same(lambda raw: values.members(raw, values.text)) else None
+    if type(full) is str and type(kept) is str and same(values.text):
+        return Cause.trimming if full.strip() == kept.strip() else Cause.text_encoding
+    if same(values.number):
+        return Cause.number_format
+    if same(values.caseless_text):
+        return Cause.letter_case
+    if same(values.boolean):
+        return Cause.boolean_format
+    first, second = moment(full), moment(kept)
+    if first and second and 1 < first.year < 9999:
+        if instant(first) == instant(second):
+            return Cause.time_format if bool(first.tzinfo) == bool(second.tzinfo) else Cause.time_zone
+        if precision_of(first, second):
+            return Cause.time_precision
+        return Cause.time_zone if not second.tzinfo and is_offset(instant(second) - instant(first)) else None
+    if type(full) is str and full.startswith("+") and same(lambda raw: values.phone(raw, None)):
+        return Cause.phone_format
+    if read(values.number, full) is not None and read(values.number, kept) is not None:
+        rounded = any(rounds_to(full, kept, scale_of(kept), rounding) for rounding in ROUNDINGS)
+        return Cause.rounding if rounded else None
+    if type(full) is str and type(kept) is str and len(kept) >= SHORTEST_CUT and full.startswith(kept):
+        return Cause.truncation
+    return None
+
+
+def drift(series: list[Any], lap: float) -> Cause | None:
+    """Why each value follows from the one before by the same rule. `lap` is the usual time between them."""
+    steps = list(pairwise(series))
+    if all(moments := [moment(raw) for raw in series]):
+        shift, *others = {instant(b) - instant(a) for a, b in pairwise(filter(None, moments))}
+        # A time that keeps pace with the clock is a schedule.
+        keeps_pace = abs(shift.total_seconds() - lap) < lap / 10
+        return Cause.time_zone if not others and not keeps_pace and (is_offset(shift) or shift.days == -1) else None
+    if all(type(raw) is str and raw for raw in series) and all(len(a) < len(b) for a, b in steps):
+        added = {b.replace(a, "", 1) if a in b else None for a, b in steps}
+        if (len(added) == 1 and None not in added) or all(_is_escaped(a, b) for a, b in steps):
+            return Cause.growth
+    return None
+
+
+def _is_escaped(plain: str, escaped: str) -> bool:
+    """Once or twice, since both systems may do it within a lap."""
+    undoings: list[Callable[[str], str]] = [
+        html.unescape,
+        unquote,
+        lambda text: re.sub(r"\\(.)", r"\1", text),
+        lambda text: text.encode("latin-1", "replace").decode(errors="replace"),
+    ]
+    return any(plain in (undo(escaped), undo(undo(escaped))) for undo in undoings)

@@ -1,0 +1,73 @@
+"""A finding in words."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from echoless.operate.diagnose.causes import Cause
+from echoless.operate.diagnose.findings import Finding
+from echoless.operate.diagnose.signs import Sign, is_service, pace
+from echoless.topology import Plan
+
+EXAMPLE_LENGTH = 120
+SIGNS = {
+    Sign.empty_saves: "it is saved again and again with no change",
+    Sign.flipping: "the field flips between two values",
+    Sign.drifting: "the field moves by the same step on every lap",
+    Sign.taking_turns: "service accounts take turns to change the field",
+}
+CAUSES = {
+    Cause.null_or_empty: "one side keeps null where the other keeps empty text",
+    Cause.trimming: "one side trims or pads the text",
+    Cause.text_encoding: "one side changes line ends or the Unicode form",
+    Cause.letter_case: "one side changes the letter case",
+    Cause.number_format: "the same number is spelled in two ways",
+    Cause.rounding: "one side rounds the number; check the proposed scale against its column",
+    Cause.boolean_format: "true and false are spelled in two ways",
+    Cause.time_format: "the same time is spelled in two ways",
+    Cause.time_precision: "one side keeps times less finely",
+    Cause.time_zone: "a time is read in the wrong zone; replace any proposed offset by the zone's own name",
+    Cause.phone_format: "the same phone number is spelled in two ways",
+    Cause.list_order: "the same members come in another order",
+    Cause.truncation: "one side cuts the text short; check the proposed length against its column",
+    Cause.growth: "text is added or escaped on every lap; keep the field out of the sync until that is mended",
+    Cause.crossed_edits: "two edits crossed, and each keeps overwriting the other",
+    Cause.automation: "programs keep answering each other; keep the field out of the sync until one is mended",
+    Cause.no_comparison: "every save is passed on, changed or not; Echoless ends that with no setting",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    entity: str
+    field: str | None
+    cause: Cause
+    sign: Sign
+    detail: str
+    paths: dict[str, str]
+    records: int
+    saves: int
+    keys: list[str]
+    seconds_apart: float | None
+    service_accounts: list[str]
+    example: list[Any] | None
+    """Left out for a sensitive field."""
+
+
+def summarise(finding: Finding, plan: Plan | None) -> Summary:
+    loop = finding.samples[0]
+    hidden = plan and finding.path and plan.entities[finding.entity].fields[finding.path].sensitive
+    own = [seen for seen in loop.saves if seen.system == loop.saves[0].system]
+    return Summary(
+        finding.entity,
+        finding.path,
+        finding.cause,
+        loop.sign,
+        f"{SIGNS[loop.sign]}: {CAUSES[finding.cause]}",
+        loop.paths,
+        finding.records,
+        finding.saves,
+        [sample.saves[0].key for sample in finding.samples[:5]],
+        round(pace(own), 3) if own[0].at and len(own) > 1 else None,
+        sorted({seen.actor for seen in loop.saves if seen.actor and is_service(seen.actor)}),
+        None if hidden or not loop.values else [v[:EXAMPLE_LENGTH] if type(v) is str else v for v in loop.values],
+    )

@@ -1,0 +1,1 @@
+"""`echoless diagnose` on planted loops and on healthy traffic."""

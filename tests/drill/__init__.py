@@ -1,0 +1,1 @@
+"""`echoless drill` on shipped, odd and unsound topologies."""
