@@ -2,12 +2,16 @@
 
 import logging
 import sys
+import time
 import traceback
 
 import structlog
 from structlog.typing import EventDict
 
 from echoless.errors import EcholessError
+
+REPEAT_AFTER = 10
+"""Seconds. In an outage, a library may say the same thing many times a second."""
 
 log = structlog.get_logger()
 
@@ -39,6 +43,11 @@ def without_error_text(_: object, __: str, event: EventDict) -> EventDict:
 
 
 class Libraries(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[tuple[str, str]] = set()
+        self.period = 0.0
+
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         if isinstance(error, EcholessError):
@@ -49,5 +58,10 @@ class Libraries(logging.Handler):
             text = str(record.msg)
         if error is not None and str(error):  # Libraries often put it in their own sentence too.
             text = text.replace(repr(error), type(error).__name__).replace(str(error), type(error).__name__)
+        if (period := time.monotonic() // REPEAT_AFTER) != self.period:
+            self.period, self.said = period, set()
+        if (record.name, text) in self.said:
+            return
+        self.said.add((record.name, text))
         level = min(max(record.levelno // 10 * 10, logging.DEBUG), logging.CRITICAL)
         log.log(level, text, logger=record.name, exc_info=error)
