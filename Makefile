@@ -3,13 +3,16 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help bench-databases bench-linking test-console bench-console bench-delivery chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
+.PHONY: help bench bench-interfaces plot bench-databases bench-linking test-console bench-console bench-delivery chaos bench-live schemas demo test worlds bench-operate kafka lint constraints
 
 help:
 	@echo "make demo         sync two simulated systems, naively and then through Echoless"
 	@echo "make test         run the tests (ARGS='-k name' is passed to pytest)"
 	@echo "make worlds       check the promises in 50,000 simulated worlds"
 	@echo "make chaos        check that 100 faults on three brokers lose and repeat nothing"
+	@echo "make bench        race Quix Streams on five workloads; measure latency, growth and two workers"
+	@echo "make plot         draw docs/images/speed.svg from the figures in benchmarks/speed/figures.json"
+	@echo "make bench-interfaces  time Guard, feed, each format, reconcile, replay and restore at two sizes"
 	@echo "make bench-live   sync 100,000 edits on real Kafka, killing one of two workers"
 	@echo "make bench-operate  stop, replay, list cases and explain at full size"
 	@echo "make bench-delivery  deliver 10,000 orders through lost answers, kills and outages"
@@ -33,6 +36,16 @@ worlds: .venv/.installed
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+bench: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+plot: | $(BIN)/pip
+	$(INSTALL) '.[plot]'
+	$(BIN)/python -m benchmarks.speed.plot benchmarks/speed/figures.json docs/images/speed.svg
+
+bench-interfaces: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.interfaces $(ARGS)
 
 bench-live: .venv/.installed
 	$(BIN)/python -m benchmarks.live $(ARGS)
