@@ -11,6 +11,7 @@ class Paths:
         self._steps = {name: form.steps for name, form in forms.items()}
         self._flat = {name: steps[0] for name, steps in self._steps.items() if len(steps) == 1}
         self._nested = {name: steps for name, steps in self._steps.items() if len(steps) > 1}
+        self._as_ours = tuple(forms) if all(steps == (name,) for name, steps in self._steps.items()) else None
         self._under: dict[str, list[str]] = {}
         for name, steps in self._steps.items():
             for depth in range(1, len(steps) + 1):
@@ -19,6 +20,8 @@ class Paths:
 
     def pick(self, data: dict[str, Any]) -> dict[str, Any]:
         """The fields that `data` reports, in the topology's order. A null parent clears all that is under it."""
+        if self._as_ours is not None and tuple(data) == self._as_ours:
+            return data.copy()
         fields = {name: data[key] for name, key in self._flat.items() if key in data}
         for name, steps in self._nested.items():
             value: Any = data
