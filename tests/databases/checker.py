@@ -45,13 +45,17 @@ def check(start, end, histories, writes, letters, cases):
     }
     lost, echoes = [], []
     for system, other in OTHER.items():
+        excused = taken_back(start[system], histories[system], lines[other])
         for (key, field), line in lines[system].items():
             theirs = lines[other].get((key, field), [])
             for (value, person), (_, next_is_person) in pairwise(line):
                 # The sync may replace an edit only if it reached the other side and was changed there, or is on record.
                 replaced = person and not next_is_person and value is not None
                 if replaced and not was_superseded(value, theirs) and (key, field, system, value) not in recorded:
-                    lost.append((system, key, field, value))
+                    if value is False and excused[key]:
+                        excused[key] -= 1
+                    else:
+                        lost.append((system, key, field, value))
             edits = Counter(value for value, person in theirs if person)
             written = Counter(value for value, person in line if not person and value is not None)
             echoes += [(system, key, field, value) for value in written - edits]
@@ -66,6 +70,25 @@ def check(start, end, histories, writes, letters, cases):
         ],
         "dead letters that are not conflicts": [letter for letter in letters if letter["reason"] != "conflict"],
     }
+
+
+def taken_back(start, history, theirs):
+    """By key, how often people inserted and deleted a row that the sync never touched or carried across.
+
+    Such a delete has had all its effect, so the other side's own row under that key may then arrive.
+    """
+    found, rows, private = Counter(), dict(start), set()
+    for key, person, row in history:
+        is_insert, rows[key] = rows.get(key) is None, row
+        crossed = row and any((cells(row)[field], False) in theirs.get((key, field), ()) for field in FIELDS)
+        if not person or crossed:
+            private.discard(key)
+        elif row is None:
+            found[key] += key in private and (True, True) in theirs.get((key, EXISTS), ())
+            private.discard(key)
+        elif is_insert:
+            private.add(key)
+    return found
 
 
 def was_superseded(value, theirs):

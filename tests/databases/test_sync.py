@@ -34,3 +34,11 @@ def test_the_checker_has_teeth(shop, erp, miss):
     end = {system: {1: history[-1][2] if history else A} for system, history in histories.items()}
     misses = check({"shop": {1: A}, "erp": {1: A}}, end, histories, [], [], [])
     assert misses[miss] if miss else not any(misses.values())
+
+
+@pytest.mark.parametrize(("erp", "is_lost"), [([(True, B)], False), ([(True, B), (False, A), (False, B)], True)])
+def test_a_delete_may_yield_to_the_other_sides_insert_only_if_its_row_never_crossed(erp, is_lost):
+    shop = [(True, A), (True, None), (False, B)]
+    histories = {"shop": [(1, *change) for change in shop], "erp": [(1, *change) for change in erp]}
+    misses = check({"shop": {}, "erp": {}}, {"shop": {1: B}, "erp": {1: B}}, histories, [], [], [])
+    assert (("shop", 1, "$exists", False) in misses["edits lost"]) == is_lost
