@@ -107,13 +107,20 @@ def test_drawn_healthy_traffic_is_no_loop(seed):
     assert report(lines=[line for line in lines if line["topic"] == "crm.changes"])["findings"] == []
 
 
-def test_what_a_scheduled_job_would_explain_is_mentioned_and_is_no_finding():
+@pytest.mark.parametrize("systems", [["crm", "erp"], ["crm", "erp", "shop"]])
+def test_what_a_scheduled_job_would_explain_is_mentioned_and_is_no_finding(systems):
     log = Log()
     for n in range(50):
-        log.save("crm", 1, START + n * 900, {"name": "Ada"})
-        log.save("erp", 1, START + n * 900 + 1, {"name": "Ada"})
+        for delay, system in enumerate(systems):
+            log.save(system, 1, START + n * 900 + delay, {"name": "Ada"})
     result = run(lines=log.lines())
     assert (result.exit_code, result.stdout, "Unsure" in result.stderr) == (0, "", True)
+
+
+def test_an_export_with_no_times_says_so():
+    lines = [{"topic": line["topic"], "payload": line["payload"]} for line in planted("rounding")]
+    assert "51 saves have no time" in run(lines=lines).stderr
+    assert [doubt["cause"] for doubt in report(lines=lines)["unsure"]] == ["rounding"]
 
 
 def test_loops_in_several_tables_make_one_valid_topology(tmp_path):
@@ -204,7 +211,7 @@ def test_a_topology_gives_names_and_hides_sensitive_values(tmp_path):
     result = run("--topology", file, lines=log.lines())
     assert result.stdout.startswith("thing.title: truncation")
     assert ("erp: {max_length: 20}" in result.stdout, "Wolfe" in result.stdout) == (True, False)
-    assert "Loops: 1," in result.stderr
+    assert "Loops: 1." in result.stderr
 
 
 @pytest.mark.parametrize("capture", sorted(CAPTURES.glob("*.jsonl")), ids=lambda path: path.stem)

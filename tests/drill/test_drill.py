@@ -81,7 +81,7 @@ FAULTS = {
     "R2": [(attempts, "MAX_WAIT", 0), (pace.Pace, "may_retry", lambda *_: True)],
     "R3": [(pace, "MAX_RETRY_AFTER", 0)],
     "R4": [(pace, "MAX_GAP", 0.1)],
-    "R5": [(pace.Pace, "room", lambda *_: 100), (pace.Pace, "may_retry", lambda *_: True), (attempts, "MAX_WAIT", 1)],
+    "R5": [(pace, "FIRST_LIMIT", 100), (pace, "FAILURES", ()), (pace, "RETRY_COST", 0), (attempts, "MAX_WAIT", 0)],
 }
 
 

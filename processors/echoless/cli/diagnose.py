@@ -59,6 +59,8 @@ def diagnose(
         raise UsageError(f"there is no change to judge in {result.messages:,} messages")
     if result.messages >= limit:
         say("The --limit was reached, so some messages may not have been read.", err=True)
+    if result.untimed:
+        say(f"{result.untimed:,} saves have no time, so loops may be missed. `kcat -J` exports times.", err=True)
     if len(result.systems) > 1 and not result.shared:
         say(
             "No record has the same key in two systems, so each was judged alone. --key can name a shared ID.", err=True
@@ -82,7 +84,7 @@ def diagnose(
                 say(line)
         if summaries and not text:
             say("The topology needs no change: running the sync through Echoless ends this.")
-        say(f"Loops: {len(summaries)}, in {result.messages:,} messages about {result.records:,} records.", err=True)
+        say(f"Loops: {len(summaries)}. Messages read: {result.messages:,}. Records: {result.records:,}.", err=True)
     raise typer.Exit(int(bool(summaries)))
 
 

@@ -33,6 +33,8 @@ class Finding:
 class Diagnosis:
     messages: int = 0
     saves: int = 0
+    untimed: int = 0
+    """The saves that do not say when they were made."""
     records: int = 0
     shared: int = 0
     """The records that more than one system reported."""
@@ -79,5 +81,6 @@ def read(messages: Iterable[Message], reader: Reader, result: Diagnosis) -> Iter
             result.unread[str(error) if is_listed else "other reasons"] += 1
             continue
         result.saves += len(sightings)
+        result.untimed += sum(not seen.at for seen in sightings)
         result.systems.update(seen.system for seen in sightings)
         yield from sightings

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from enum import StrEnum
 from itertools import combinations, pairwise
+from math import inf
 from statistics import median
 from typing import Any, TypeVar
 
@@ -282,7 +283,8 @@ def empty_saves(trail: Trail) -> Iterator[Evidence]:
     if not saves_in_turn or len({seen.actor for seen in saves_in_turn if not is_service(seen.actor)}) > 2:
         return
     turns = sum(is_turn(a, b) for a, b in pairwise(saves_in_turn))
-    is_mutual = turns >= max(2 * LAPS - 1, len(saves_in_turn) / 2)
+    is_timed = bool(saves_in_turn[0].at)
+    is_mutual = turns >= (max(2 * LAPS - 1, len(saves_in_turn) / 2) if is_timed else 1)
     # With no version or time in them, equal messages may be a poller's copies of one save.
     run = max((run for run in runs.values() if run and run[0].stamp), key=len, default=[])
     is_lone = len(run) >= LONE_LAPS and is_mechanical(run)
@@ -296,13 +298,14 @@ def empty_saves(trail: Trail) -> Iterator[Evidence]:
                 rows.setdefault(system, {}).update(seen.row)
     loops = [loop for ends in combinations(rows.items(), 2) for loop in disagreements(dict(ends), run)]
     # A scheduled job that saves every row is echoed too. Only a loop answers the echo as promptly.
-    quick, slow = waits(run)
-    is_quick = bool(run[0].at) and (slow < FAST or (is_mutual and slow <= 4 * quick))
-    is_answered = is_quick or (is_mutual and is_relayed(run))
+    gaps = [(b.system, b.at - a.at) for a, b in pairwise(run)]
+    delays = [median(gap for name, gap in gaps if name == system) for system in dict(gaps)]
+    slow = max(delays) if is_timed else inf
+    is_answered = slow < FAST or (is_mutual and (slow <= 0.8 * sum(delays) or is_relayed(run)))
     for loop in loops:
         loop.sure = is_answered or slow < NIGHTLY
         yield loop
-    if not loops and (is_answered or is_mutual):
+    if not loops and len(run) >= LONE_LAPS and (is_answered or is_mutual):
         yield Evidence(Sign.empty_saves, Cause.no_comparison, run, sure=is_answered)
 
 
