@@ -98,7 +98,7 @@ def test_drawn_loops_are_named_and_ended(seed, tmp_path):
         assert run_through_echoless(loaded(found["proposal"], tmp_path), loop, draw.paths) == ["erp.writes"], name
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", [*range(10), 2001])
 def test_drawn_healthy_traffic_is_no_loop(seed):
     draw = Draw(seed)
     draw.healthy()

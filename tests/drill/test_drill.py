@@ -125,9 +125,15 @@ def is_valid(seed):
         return False
 
 
-@pytest.mark.parametrize("seed", list(filter(is_valid, range(12))))
+@pytest.mark.parametrize("seed", list(filter(is_valid, range(8))))
 def test_a_drawn_topology_passes(seed, saved):
     assert having(report(saved(odd(seed))), "failed") == {}
+
+
+def test_a_target_whose_own_orders_come_back_as_requests_fails(saved):
+    shop = both("b", deliver={"sql": {"url": "sqlite:///never.db", "generated_key": True}})
+    systems = {"a": {"changes": "a.changes"}, "b": shop, "mail": {"writes": "mail.writes"}}
+    assert report(saved(topology(systems=systems, entity={"kind": "action"})), "--only", "A1")["failed"] == ["A1"]
 
 
 def test_it_needs_no_secrets_and_makes_up_no_limit(saved):

@@ -16,7 +16,10 @@ def request(world: World) -> tuple[str, Any]:
 
 
 def targets(world: World) -> list[Simulated]:
-    return [world.systems[name] for name, end in world.ends.items() if end.writes and name not in world.sources()[:1]]
+    found = [world.systems[name] for name, end in world.ends.items() if end.writes and name != world.sources()[0]]
+    if not found:
+        raise NotApplicable("no other system takes writes")
+    return found
 
 
 def carried_out(target: Simulated) -> int:

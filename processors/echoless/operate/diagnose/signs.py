@@ -263,9 +263,14 @@ def taking_turns(trail: Trail, system: str, path: str) -> Evidence | None:
     series = [seen.row[paths[seen.system]] for seen in run]
     if len(run) < LONE_LAPS or len(set(map(canonical, series))) < 0.9 * len(run):
         return None
-    # An echo that is spelled otherwise, or that lags, looks like an edit. It comes sooner than the next real one.
-    if any(is_alike(a, b) for a, b in pairwise(series)) or not all(is_service(seen.actor) for seen in run):
+    if not all(is_service(seen.actor) for seen in run):
         return None
+    # An echo that is spelled otherwise, or that lags, looks like an edit. But the other system had its value first.
+    saves = trail.in_order(*(trail.edits[end] for end in paths.items()))
+    for seen, raw in zip(run[-2:], series[-2:], strict=True):
+        earlier = (other for other in saves[: saves.index(seen)] if is_turn(other, seen))
+        if any(is_alike(raw, other.row[paths[other.system]]) for other in earlier):
+            return None
     quick, slow = waits(run)
     copies = sum(len(trail.edits[end]) for end in paths.items()) >= 1.8 * len(originals)
     if not copies and slow > 2 * quick:
