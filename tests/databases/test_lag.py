@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tests.delivery.rig import Desk
 
+TOPOLOGY = Path(__file__).parents[2] / "topology" / "databases.yaml"
 TOPICS = {"shop": "shop.public.customers", "erp": "erp.erp.kunden"}
 
 
@@ -14,9 +15,12 @@ class Logs(Desk):
         event = {"op": op, "source": source, "before": before, "after": after}
         return self.take(self.guard.feed(TOPICS[system], event, self.now, {"id": 1}))
 
+    def sent(self, system):
+        return [write["data"] for write in self.on(".writes") if write["system"] == system]
+
 
 def test_updates_from_before_a_delete_that_a_write_has_found_bring_nothing_back():
-    d = Logs(Path(__file__).parents[2] / "topology" / "databases.yaml")
+    d = Logs(TOPOLOGY)
     d.log("shop", "r", {"email": "a@x.no", "name": "Ada"})
     d.log("erp", "r", {"mail": "a@x.no", "name1": "Ada"})
     d.log("shop", "u", {"email": "b@x.no", "name": "Ada"})
@@ -29,3 +33,49 @@ def test_updates_from_before_a_delete_that_a_write_has_found_bring_nothing_back(
     d.take(d.guard.advance(d.now + 3600))
     assert len(d.on(".writes")) == 2
     assert [(case["reason"], case["held"]) for case in d.cases()] == [("conflict", ["$exists"])]
+
+
+def found_ahead_of_the_log():
+    """The ERP's edit of the name meets "Third" in the shop, whose log still says "First"."""
+    d = Logs(TOPOLOGY)
+    d.log("shop", "r", {"email": "a@x.no", "name": "First"})
+    d.log("erp", "r", {"mail": "a@x.no", "name1": "First"})
+    d.log("erp", "u", {"mail": "a@x.no", "name1": "Other"})
+    d.receipt(d.on(".writes")[0], "precondition_failed", data={"name": "Third"})
+    assert d.sent("erp") == [{"name1": "Third"}]
+    return d
+
+
+def test_values_from_before_the_one_that_a_write_has_found_are_not_written_after_it():
+    d = found_ahead_of_the_log()
+    for name in ("First", "Second", "Third", "Fourth"):
+        d.log("shop", "u", {"email": "b@x.no", "name": name})
+    assert d.sent("erp") == [{"name1": "Third"}, {"mail": "b@x.no"}, {"name1": "Fourth"}]
+
+
+def test_a_log_that_never_shows_the_found_value_leaves_its_own_in_a_case():
+    d = found_ahead_of_the_log()
+    d.log("erp", "u", {"mail": "a@x.no", "name1": "Third"})
+    d.log("shop", "u", {"email": "a@x.no", "name": "Second"})
+    d.take(d.guard.advance(d.now + 3600))
+    assert [(case["reason"], case["fields"]["name"]["shop"]) for case in d.cases()] == [("drift", "Second")]
+
+
+def test_a_found_value_that_is_only_spelled_differently_holds_back_no_edit():
+    d = Logs(TOPOLOGY)
+    d.log("shop", "r", {"email": "a@x.no", "name": "First"})
+    d.log("erp", "r", {"mail": "a@x.no", "name1": "First"})
+    d.log("erp", "u", {"mail": "e@x.no", "name1": "Other"})
+    d.receipt(d.on(".writes")[0], "precondition_failed", data={"email": "e@x.no", "name": "First "})
+    d.log("shop", "u", {"email": "e@x.no", "name": "Second"})
+    assert d.sent("erp") == [{"name1": "Second"}]
+
+
+def test_a_create_from_before_the_row_that_a_write_has_found_is_not_written_after_it():
+    d = Logs(TOPOLOGY)
+    d.log("erp", "c", {"mail": "a@x.no", "name1": "Other"})
+    d.receipt(d.on(".writes")[0], "precondition_failed", data={"email": "a@x.no", "name": "Second"})
+    d.log("shop", "c", {"email": "a@x.no", "name": "First"})
+    for name in ("First", "Second", "Third"):
+        d.log("shop", "u", {"email": "a@x.no", "name": name})
+    assert d.sent("erp") == [{"name1": "Second"}, {"name1": "Third"}]

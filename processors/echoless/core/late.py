@@ -127,6 +127,30 @@ def is_past_delete(step: Step, end: End, side: Side, change: Change) -> bool:
     return bool(side.exists)
 
 
+def catch_up(step: Step, end: End, side: Side, change: Change) -> Values:
+    """The changes speak of fields whose report is what a failed write found. Returns the values that are news.
+
+    A log shows every value in turn, so until it reaches the found one, all that it shows is older.
+    """
+    unheard = side.unheard
+    side.unheard = {field: was for field, was in unheard.items() if field not in change.data and field != EXISTS}
+    if not (change.logged and end.confirm == "echo" and side.exists and change.op in ("create", "update")):
+        return change.data
+    news = dict(change.data)
+    for field in [field for field in change.data if field in side.report]:
+        form, raw = end.forms[field], change.data[field]
+        key, found = key_of(form, raw), key_of(form, side.report[field])
+        if change.op == "create":
+            awaited = unheard.get(EXISTS)
+        else:
+            awaited = unheard[field] if field in unheard and key_of(form, unheard[field][0]) != found else None
+        is_echo = any(field in write.data and key == key_of(form, write.data[field]) for write in side.pending)
+        if awaited and key != found and not is_echo:
+            side.unheard[field], step.verdicts[field] = (raw, awaited[1]), "stale"
+            del news[field]
+    return news
+
+
 def doubt(step: Step, end: End, side: Side, field: str, shown: object) -> None:
     """The system's changes last showed something other than its report. Unless they move on, that is a case."""
     side.unheard.setdefault(field, (shown, step.now))

@@ -45,7 +45,7 @@ def observe(step: Step, end: End, change: Change, keys: Keys, found: bool = Fals
     if side.unheard and not found:
         if existence.precedes_found_delete(step, end, side, change):
             return
-        side.unheard = {field: was for field, was in side.unheard.items() if field not in data and field != EXISTS}
+        data = late.catch_up(step, end, side, change)
     if side.newest is not None and stamp.behind(side.newest, bool(change.replay)):
         if side.presumed and first_start.is_create(change):
             existence.observe_late_create(step, end, side)
