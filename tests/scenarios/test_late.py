@@ -242,3 +242,23 @@ def test_a_mark_that_outlives_a_delete_holds_nothing_of_the_next_record(sync):
     sync.delete("erp", causation_id=sync.written["erp"][-1]["write_id"]).gives("passed", crm=DELETE)
     sync.delete("crm").gives("echo")
     sync.marked("erp", name="Ada").gives("passed", crm={"name": "Ada"})
+
+
+@entity(BY_RECEIPT | {"stale": "review"}, name="text")
+def test_echoes_that_lag_behind_the_versions_of_receipts_are_only_echoes(sync):
+    sync.start(name="Ada")
+    sync.wait(OVERDUE).gives()
+    for version in range(100, 105):
+        sync.save("crm", name=f"v{version}").gives("passed", erp={"name": f"v{version}"})
+        sync.receipt("erp", "applied", version=version).gives()
+    for version in range(100, 105):
+        sync.change("erp", version=version, data={"name": f"v{version}"}).gives("echo")
+    sync.save("crm", name="Eve").gives("passed", erp={"name": "Eve"})
+
+
+@entity(NO_ECHO, name="text")
+def test_a_write_that_failed_on_an_edit_already_passed_on_shows_its_lost_value(sync):
+    edit(sync)
+    sync.save("erp", name="Eve").gives("passed", crm={"name": "Eve"})
+    step = sync.receipt("erp", "precondition_failed", data={"name": "Eve"})
+    step.gives(dead="conflict").case(open=True, name={"crm": "Ida", "erp": "Eve"})

@@ -53,19 +53,33 @@ def has_just_landed(step: Step, end: End, side: Side, change: Change, field: str
 
 def take_receipt(step: Step, end: End, side: Side, receipt: Receipt) -> None:
     """A version shows which report was the write itself, even one that has been passed on as an edit."""
-    for field, trail in side.traces.items():
-        for trace in trail:
-            if trace.write_id == receipt.write_id and trace.landed is None:
-                trace.landed = receipt.version
-                if trace.seen == receipt.version and (field in end.forms or field == EXISTS):
-                    hold(step, end, field, trace, trace.displaced)
+    for field, trace in traces_of(side, receipt.write_id):
+        if trace.landed is None:
+            trace.landed = receipt.version
+            if trace.seen == receipt.version and (field in end.forms or field == EXISTS):
+                hold(step, end, field, trace, trace.displaced)
+
+
+def traces_of(side: Side, write_id: str) -> list[tuple[str, Trace]]:
+    return [(field, trace) for field, trail in side.traces.items() for trace in trail if trace.write_id == write_id]
+
+
+def is_echo(side: Side, change: Change) -> bool:
+    """Whether a receipt has given this report's version as that of a settled write."""
+    traces = (trace for trail in side.traces.values() for trace in trail)
+    return change.version is not None and any(trace.landed == change.version for trace in traces)
+
+
+def as_others(step: Step, end: End, field: str, value: object) -> Values:
+    """A case has one value for each system, so a second one stands under the other systems' names."""
+    others = (other for other in step.entity.ends.values() if field in other.forms or field == EXISTS)
+    return {other.system: value for other in others if other is not end}
 
 
 def hold(step: Step, end: End, field: str, trace: Trace, newer: Values) -> None:
     step.verdicts[field] = "held"
-    if end.system in newer:  # A case has one value for each system, and it is the others that were sent this one.
-        others = (name for name, other in step.entity.ends.items() if field in other.forms or field == EXISTS)
-        newer = dict.fromkeys(others, newer[end.system])
+    if end.system in newer:
+        newer = as_others(step, end, field, newer[end.system])
     values = newer | {end.system: trace.raw if field == EXISTS else value_of(end.forms[field], trace.raw)}
     cases.hold(step, "conflict", f"a write reached {end.system} late, and replaced a newer value", {field: values})
 

@@ -1,6 +1,6 @@
 """Where a report stands in its system's history, field by field."""
 
-from echoless.core import cases
+from echoless.core import cases, late
 from echoless.core.inputs import Change, Values
 from echoless.core.record import MISSING, Side, Stamp
 from echoless.core.step import Step, key_of, value_of
@@ -43,7 +43,8 @@ def bury(side: Side, change: Change, new: Stamp) -> None:
 
 def fresh_part(step: Step, end: End, side: Side, change: Change, new: Stamp) -> Values:
     """Of an event older than the newest, the fields that nothing newer has reported. The rest are stale."""
-    if has_regressed(step, end, side, change):
+    is_echo = end.confirm == "receipt" and late.is_echo(side, change)
+    if not is_echo and has_regressed(step, end, side, change):
         # Versions start again from here. The event's own values wait in the case.
         side.newest, side.floor, side.ahead, side.grave, side.regressions = new, new, {}, None, 0
         detail = f"the versions from {end.system} went back, as after a restore; they count again from this event"
@@ -62,8 +63,8 @@ def fresh_part(step: Step, end: End, side: Side, change: Change, new: Stamp) -> 
         if side.exists and (known is None or not new.behind(known, replay)):
             fresh[field] = raw
     stale = [field for field in change.data if field not in fresh] if change.data else [EXISTS]
-    step.verdicts.update(dict.fromkeys(stale, "stale"))
-    if stale and end.rules.stale != "ignore" and not replay:
+    step.verdicts.update(dict.fromkeys(stale, "echo" if is_echo else "stale"))
+    if stale and end.rules.stale != "ignore" and not (replay or is_echo):
         values = lost_values(step, end, side, change, stale)
         if end.rules.stale == "review":
             cases.file(step, "stale", f"{end.system} sent an event older than one already seen", values, bool(values))

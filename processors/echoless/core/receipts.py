@@ -3,7 +3,7 @@
 from echoless.core import cases, edits, late, observe, order, recovery, write
 from echoless.core.inputs import Change, Op, Receipt, Source, Values, Version
 from echoless.core.record import MISSING, Pending, Side, Stamp
-from echoless.core.step import Step, key_in, key_of
+from echoless.core.step import Step, key_in, key_of, value_of
 from echoless.messages import EXISTS, Reason
 from echoless.topology import End
 
@@ -37,6 +37,11 @@ def unawaited(step: Step, end: End, side: Side, receipt: Receipt) -> None:
             form = end.forms[field]
             if key != key_in(form, step.record.agreed.get(field, MISSING)):
                 values[field] = cases.agreed_value(step, field) | {end.system: form.read(found[field])}
+        for field, trace in late.traces_of(side, receipt.write_id):
+            # Its changes showed what was found first, and that passed for an edit made after our write.
+            if field in found and key_of(end.forms[field], trace.raw) != key_of(end.forms[field], found[field]):
+                written = late.as_others(step, end, field, value_of(end.forms[field], trace.raw))
+                values.setdefault(field, written | {end.system: value_of(end.forms[field], found[field])})
         # Otherwise every later write would expect what was never written, and fail too.
         side.report.update(found)
         if receipt.gone and side.exists:
@@ -78,7 +83,7 @@ def applied(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt
         step.confirm(side, pending, step.now)
         write.take_as_reported(step, end, side, pending)
         if receipt.version is not None:
-            side.newest = Stamp(receipt.version, receipt.source)
+            side.newest, side.heard_at = Stamp(receipt.version, receipt.source), step.now
             side.ahead.update({field: side.newest for field in pending.data if field != EXISTS})
         for field in list(pending.data):
             side.retire(field, pending)
