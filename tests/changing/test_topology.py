@@ -127,7 +127,7 @@ def keyed(key):
 @pytest.mark.parametrize(
     "was, now, place",
     [
-        (topology(), topology(kind="action"), "customer.kind"),
+        (topology(), topology(kind="action", create_by="crm"), "customer.kind"),
         (keyed("id"), keyed("number"), "customer.systems.erp.key"),
         (topology(), keyed("id"), "customer.systems.erp.format"),
         (field(), field("decimal"), "customer.fields.f.type"),

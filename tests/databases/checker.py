@@ -57,8 +57,12 @@ def check(start, end, histories, writes, letters, cases):
                     else:
                         lost.append((system, key, field, value))
             edits = Counter(value for value, person in theirs if person)
-            # A rule may also restore a value that nobody edited, if the conflict is on record.
-            edits |= Counter({value for value, _ in line if (key, field, other, value) in recorded})
+            # A rule may also put the winner's value back over a person's, if that conflict is on record.
+            edits.update(
+                value
+                for (_, was_person), (value, person) in pairwise(line)
+                if was_person and not person and (key, field, other, value) in recorded
+            )
             written = Counter(value for value, person in line if not person and value is not None)
             echoes += [(system, key, field, value) for value in written - edits]
     touched = {system: {key for key, person, _ in histories[system] if person} for system in OTHER}

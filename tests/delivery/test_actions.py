@@ -17,7 +17,8 @@ def desk(api=None, **entity):
         "mail": {"writes": "mail.writes", "after": "api"},
     }
     fields = {"sku": {"type": "text"}, "quantity": {"type": "integer"}}
-    thing = {"kind": "action", "fields": fields, "delete_by": ["src"], "assignee": "ann"} | entity
+    thing = {"kind": "action", "fields": fields, "delete_by": ["src"], "assignee": "ann"}
+    thing |= {"create_by": [name for name in systems if "changes" in systems[name]]} | entity
     return Desk({"name": "t", "systems": systems, "entities": {"thing": thing}})
 
 

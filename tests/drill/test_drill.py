@@ -133,7 +133,8 @@ def test_a_drawn_topology_passes(seed, saved):
 def test_a_target_whose_own_orders_come_back_as_requests_fails(saved):
     shop = both("b", deliver={"sql": {"url": "sqlite:///never.db", "generated_key": True}})
     systems = {"a": {"changes": "a.changes"}, "b": shop, "mail": {"writes": "mail.writes"}}
-    assert report(saved(topology(systems=systems, entity={"kind": "action"})), "--only", "A1")["failed"] == ["A1"]
+    lines = topology(systems=systems, entity={"kind": "action", "create_by": ["a", "b"]})
+    assert report(saved(lines), "--only", "A1")["failed"] == ["A1"]
 
 
 def test_it_needs_no_secrets_and_makes_up_no_limit(saved):

@@ -87,7 +87,7 @@ def test_the_narrowest_rule_wins_key_by_key():
 
 
 def test_an_action_waits_for_receipts_in_order():
-    ends = plan(entity("kind: action\n    systems: {erp: {after: crm}}")).entities["customer"].ends
+    ends = plan(entity("kind: action\n    create_by: crm\n    systems: {erp: {after: crm}}")).entities["customer"].ends
     assert [(end.confirm, end.after) for end in ends.values()] == [("receipt", None), ("receipt", "crm")]
 
 
@@ -134,7 +134,8 @@ MISTAKES = [
     ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)), "aliases are expanded"),
     (entity("systems: {erp: false}"), "fewer than two systems"),
     (entity("systems: {erp: {after: crm}}"), "only an action"),
-    (entity("kind: action\n    systems: {erp: {after: erp}}"), "wait for each other"),
+    (entity("kind: action\n    create_by: crm\n    systems: {erp: {after: erp}}"), "wait for each other"),
+    (entity("kind: action"), "say who may ask for this action"),
     (entity("conflict: {prefer: [crm, crm]}"), "listed twice"),
     (BASE + "  order: {systems: {erp: {format: debezium}}, fields: {n: {type: text}}}", "two formats"),
     (field("text"), "expected a mapping"),

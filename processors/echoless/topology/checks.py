@@ -112,6 +112,10 @@ def _ends(at: Where, entity: EntitySettings, lives: Homes, report: Report) -> No
         report.add(at, "lives in fewer than two systems; it needs a topic and a field in each", key=True)
     elif not any(settings.changes for settings in lives.values()):
         report.add(at, "no system reports its changes; give one a `changes` topic", key=True)
+    both = [system for system, settings in lives.items() if settings.changes and settings.writes]
+    if entity.kind == "action" and entity.create_by is None and both and report.intact((*at, "create_by")):
+        risk = f"what {both[0]} reports under an ID of its own would be carried out again"
+        report.add((*at, "kind"), f"say who may ask for this action, in `create_by`; otherwise {risk}")
     for system, settings in lives.items():
         if settings.confirm == "echo" and not settings.changes:
             problem = "no echo can come without a `changes` topic; use `receipt` or `none`"
