@@ -79,3 +79,19 @@ def test_a_create_from_before_the_row_that_a_write_has_found_is_not_written_afte
     for name in ("First", "Second", "Third"):
         d.log("shop", "u", {"email": "a@x.no", "name": name})
     assert d.sent("erp") == [{"name1": "Second"}, {"name1": "Third"}]
+
+
+def test_a_deleted_rows_values_win_nothing_once_it_is_inserted_again():
+    d = Logs(TOPOLOGY)
+    d.log("shop", "r", {"email": "a@x.no", "name": "Old"})
+    d.log("erp", "r", {"mail": "a@x.no", "name1": "Old"})
+    d.log("shop", "d", before={"email": "a@x.no", "name": "Old"})
+    d.receipt(d.on(".writes")[0], "precondition_failed", data={"mail": "a@x.no", "name1": "Edited"})
+    d.log("erp", "u", {"mail": "a@x.no", "name1": "Edited"})
+    d.log("shop", "c", {"email": "a@x.no", "name": "New"})
+    d.log("erp", "u", {"mail": "a@x.no", "name1": "Again"})
+    assert [write["op"] for write in d.on(".writes")] == ["delete"]
+    [case] = d.cases()
+    assert (case["held"], case["fields"]["name"]) == (["name"], {"shop": "New", "erp": "Again"})
+    d.resolve(case, choose="shop")
+    assert d.sent("erp")[1:] == [{"name1": "New"}] and d.cases() == []

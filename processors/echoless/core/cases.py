@@ -167,9 +167,16 @@ def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
         return
     case.held = [field for field in case.held if field not in group]
     touch(step, case)
+    was_deleted = step.record.agreed.get(EXISTS) is False
     for field, pair in common.items():
         if pair is not None and pair[0]:  # Even an unchanged value is news to a system that never reports.
             step.agree(field, pair[1], pair[0])
+    if was_deleted and step.record.agreed[EXISTS]:
+        # Edits since the delete were never judged, so the agreed values are still the deleted record's.
+        for edited in dict.fromkeys(step.entity.fields[f].group for f in case.fields if f in step.entity.fields):
+            if not step.record.holder(edited[0]):
+                case.held += edited
+                release(step, case, edited)
 
 
 def is_contested(step: Step, case: Case, field: str, value: Any) -> bool:
