@@ -7,6 +7,8 @@ from tests.databases.tables import FIELDS, coarse
 
 EXISTS = "$exists"
 OTHER = {"shop": "erp", "erp": "shop"}
+PREFERRED = "name", "shop"
+"""The one field that a rule settles, and who wins it."""
 
 
 def cells(row):
@@ -43,6 +45,7 @@ def check(start, end, histories, writes, letters, cases):
         for field, shown in finding["fields"].items()
         for system, value in shown.items()
     }
+    won = {found for found in recorded if found[1:3] == PREFERRED}
     lost, echoes = [], []
     for system, other in OTHER.items():
         excused = taken_back(start[system], histories[system], lines[other])
@@ -63,6 +66,8 @@ def check(start, end, histories, writes, letters, cases):
                 for (_, was_person), (value, person) in pairwise(line)
                 if was_person and not person and (key, field, other, value) in recorded
             )
+            # And it repairs a winner whose edit a write of ours was about to replace.
+            edits.update(value for value, person in line if person and (key, field, system, value) in won)
             written = Counter(value for value, person in line if not person and value is not None)
             echoes += [(system, key, field, value) for value in written - edits]
     touched = {system: {key for key, person, _ in histories[system] if person} for system in OTHER}

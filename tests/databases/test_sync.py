@@ -42,3 +42,13 @@ def test_a_delete_may_yield_to_the_other_sides_insert_only_if_its_row_never_cros
     histories = {"shop": [(1, *change) for change in shop], "erp": [(1, *change) for change in erp]}
     misses = check({"shop": {}, "erp": {}}, {"shop": {1: B}, "erp": {1: B}}, histories, [], [], [])
     assert (("shop", 1, "$exists", False) in misses["edits lost"]) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("names", "echoes"), [([(True, B), (False, A)], 0), ([(True, B), (False, A), (False, C), (False, A)], 2)]
+)
+def test_a_recorded_conflict_excuses_putting_the_winner_back_and_no_other_write(names, echoes):
+    histories = {"shop": [], "erp": [(1, person, A | {"name": row["name"]}) for person, row in names]}
+    letter = {"key": "1", "reason": "conflict", "fields": {"name": {"shop": A["name"], "erp": B["name"]}}}
+    tables = {"shop": {1: A}, "erp": {1: A}}
+    assert len(check(tables, tables, histories, [], [letter], [])["echoes written"]) == echoes
