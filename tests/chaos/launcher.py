@@ -22,13 +22,19 @@ class Saboteur:
         self.producer = self.tasks = self.order = None
 
     def wrap_commit(self, real):
-        def wrapped(producer, membership, tasks, out):
-            self.producer, self.tasks = producer, tasks
-            if self.orders.exists() and any(key[:1] == b"R" for task in tasks for key in task.state.staged):
-                self.order = self.orders.read_text().split()
+        def watched(parts):
+            for task, out in parts:
+                self.tasks += [task] if task else []
+                if task and self.orders.exists() and any(key[:1] == b"R" for key in task.state.staged):
+                    self.order = self.orders.read_text().split()
+                yield task, out
+
+        def wrapped(producer, membership, parts):
+            self.producer, self.tasks = producer, []
             try:
-                real(producer, membership, tasks, out)
+                tasks = real(producer, membership, watched(parts))
                 self.reach("next")
+                return tasks
             finally:
                 self.producer = self.tasks = self.order = None
 

@@ -20,12 +20,20 @@ SLOW = 2.0
 GIVE_UP = 12
 """Seconds for a step of a commit. By then the transaction has timed out, and a shutdown may be waiting."""
 
+Part = tuple[Task | None, list[Output]]
+"""What one task adds to a transaction, or what the worker itself does."""
+
 
 class Pace:
     """How much input goes into a transaction. Otherwise one that is too large for its timeout would fail for ever."""
 
     def __init__(self) -> None:
         self.batch_bytes = BATCH_BYTES
+
+    @property
+    def is_brisk(self) -> bool:
+        """Whether recent transactions had time to spare."""
+        return self.batch_bytes == BATCH_BYTES
 
     @contextmanager
     def timing(self) -> Iterator[None]:
@@ -36,20 +44,24 @@ class Pace:
         self.batch_bytes = min(before + before // 8 + 1024, BATCH_BYTES) if quick else max(before // 2, 1)
 
 
-def commit(producer: Producer, membership: bytes, tasks: list[Task], out: list[Output]) -> None:
-    """Outputs, changelog and offsets in one Kafka transaction, and only then the local stores.
+def commit(producer: Producer, membership: bytes, parts: Iterable[Part]) -> list[Task]:
+    """Outputs, changelog and offsets in one Kafka transaction, and only then the local stores. Returns its tasks.
 
     After any error the outcome is unknown. The caller must drop the producer and all staged state, and learn the truth
     from Kafka.
     """
     producer.begin_transaction()
-    send(producer, out)
-    for task in tasks:
-        if task.disk is not None:
-            log_state(producer, task)
+    tasks = []
+    for task, out in parts:
+        send(producer, out)
+        if task is not None:
+            tasks.append(task)
+            if task.disk is not None:
+                log_state(producer, task)
     send_offsets(producer, membership, tasks)
     finish(producer)
     save(tasks)
+    return tasks
 
 
 def send(producer: Producer, out: Iterable[Output]) -> None:

@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import chain, islice
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from echoless.core.inputs import Source, Tick
 from echoless.core.step import Signal
 from echoless.engine.assignment import Assignment
 from echoless.engine.cluster import PASSING, Cluster, Place, close
-from echoless.engine.commit import Pace, commit
+from echoless.engine.commit import Pace, Part, commit
 from echoless.engine.rocks import Stores
 from echoless.engine.tail import Tail, fetch
 from echoless.engine.task import Task
@@ -154,31 +155,38 @@ class Session:
             )
 
     def work(self, assignment: Assignment, now: float) -> None:
-        out: list[Output] = []
-        batch, reached = self.next_batch(now, out)
-        busy = []
+        parts = self.decide(assignment, now)
+        # Kafka takes in each part while the next is decided, unless that might outlast the transaction's timeout.
+        ready = list(islice(parts, 1) if self.pace.is_brisk else parts)
+        if ready:
+            began = time.monotonic()
+            with self.pace.timing():
+                tasks = commit(self.producer, assignment.membership, chain(ready, parts))
+            self.vitals.note_commit(time.monotonic() - began)
+            for task in tasks:
+                assert task.agent is not None
+                task.agent.committed()
+                task.agent.count(self.vitals.totals)
+
+    def decide(self, assignment: Assignment, now: float) -> Iterator[Part]:
+        own: list[Output] = []
+        batch, reached = self.next_batch(now, own)
         for place, task in assignment.tasks.items():
             if task.agent is None:
                 continue
-            sent, was = len(out), task.offset
+            out: list[Output] = []
+            was = task.offset
             if messages := batch.get(place):
                 task.agent.handle(messages, now, out)
                 task.offset = messages[-1].source.offset + 1
             task.offset = reached.get(place, task.offset)
             task.agent.poll(now, out)
-            if task.offset != was or task.state.staged or len(out) > sent:
-                busy.append(task)
+            if task.offset != was or task.state.staged or out:
+                yield task, out
         if abs(now - self.ticked) >= TICK:
-            self.tick(assignment, now, out)
-        if busy or out:
-            began = time.monotonic()
-            with self.pace.timing():
-                commit(self.producer, assignment.membership, busy, out)
-            self.vitals.note_commit(time.monotonic() - began)
-            for task in busy:
-                assert task.agent is not None
-                task.agent.committed()
-                task.agent.count(self.vitals.totals)
+            self.tick(assignment, now, own)
+        if own:
+            yield None, own
 
     def next_batch(self, now: float, out: list[Output]) -> tuple[dict[Place, list[Message]], dict[Place, int]]:
         """Each partition's messages, and where it goes on if that is not just after them.
