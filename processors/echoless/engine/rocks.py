@@ -42,6 +42,9 @@ def options() -> Options:
     chosen.set_block_based_table_factory(table)
     chosen.set_compression_type(DBCompressionType.lz4())
     chosen.set_write_buffer_size(BUFFER_BYTES)
+    # Nearly every event ID that is looked up is new, and a filter says so without a search.
+    chosen.set_memtable_prefix_bloom_ratio(0.02)
+    chosen.set_memtable_whole_key_filtering(True)
     chosen.set_max_open_files(256)
     chosen.set_keep_log_file_num(2)
     return chosen
