@@ -24,7 +24,7 @@ from tests.servers.process import Process, run
 
 HERE = Path(__file__).parent
 QUIX = "quixstreams==3.28.1"
-QUIX_COMMIT_INTERVAL = 1.0
+QUIX_COMMIT_INTERVAL = 0.5
 LOADER = {"compression.type": "lz4", "partitioner": "murmur2", "linger.ms": 50, "queue.buffering.max.messages": 0}
 SHARED = ("msgspec", "xxhash", "phonenumberslite", "structlog", "sortedcontainers", "ruamel.yaml", "durationpy")
 
