@@ -1,6 +1,5 @@
 """The guard agent: gives each input from its inbox partition to the core, a batch at a time."""
 
-from collections.abc import Iterable
 from math import inf
 
 from msgspec import Struct
@@ -33,8 +32,8 @@ GONE = 86_400
 """Seconds after which the mark of a partition that its topic no longer has is dropped."""
 
 EVENTS = (Change, Receipt)
-Event = tuple[Change | Receipt, bytes | None]
-"""An event and, for a change, the row that says whether its ID is known."""
+Event = tuple[float, Change | Receipt, bytes | None]
+"""When it was taken in, the event and, for a change, the row that says whether its ID is known."""
 
 
 class Progress(Struct):
@@ -67,60 +66,56 @@ class GuardAgent(Agent):
         self.shapes = {(end.entity, end.system): expiry.shape_of(end) for end in ends}
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        self.decide((inbox.read(message) for message in messages if message.value), out)
+        packs = [inbox.read(message) for message in messages if message.value]
+        self.decide([(pack.at, event) for pack in packs for event in pack.inputs], out)
 
     def count(self, totals: Tally) -> None:
         self.steps.publisher.count(totals)
 
-    def decide(self, packs: Iterable[inbox.Pack], out: list[Output]) -> None:
+    def decide(self, inputs: list[tuple[float, Input]], out: list[Output]) -> None:
+        """Apply inputs, each at its own time. Events keep their order within a record, and around other inputs."""
         gate = self.gate
         gate.out = out
         seen: dict[bytes, bytes | None] = {}
-        for pack in packs:
-            gate.now = pack.at
-            self.apply(pack.inputs, seen, pack.at, out)
+        events: dict[str, list[Event]] = {}
+        for now, event in inputs:
+            if isinstance(event, EVENTS):
+                name = record_id(event.entity, event.key, event.account)
+                key = expiry.event_key(name, event) if isinstance(event, Change) else None
+                events.setdefault(name, []).append((now, event, key))
+                continue
+            if events:
+                self.take(events, seen, out)
+                events = {}
+            gate.now = now
+            if isinstance(event, Invalid):
+                gate.counts[None, event.system or "", "event", int(now // BUCKET)] += 1
+                self.steps.invalid(event, now, out)
+            elif isinstance(event, Tick):
+                self.tick(event, now, out)
+            else:
+                self.command(event, now, out)
+        self.take(events, seen, out)
         self.steps.expiry.flush()
         if gate.signals or (gate.counts and (gate.urgent or gate.counts.total() >= COUNTS_PER_REPORT)):
             watch.report(self.plan, gate.signals, list(gate.counts.items()), out)
             gate.signals, gate.urgent = [], False
             gate.counts.clear()
 
-    def apply(self, inputs: list[Input], seen: dict[bytes, bytes | None], now: float, out: list[Output]) -> None:
-        """Events keep their order within a record, and around other inputs."""
-        events: dict[str, list[Event]] = {}
-        for event in inputs:
-            if isinstance(event, EVENTS):
-                name = record_id(event.entity, event.key, event.account)
-                key = expiry.event_key(name, event) if isinstance(event, Change) else None
-                events.setdefault(name, []).append((event, key))
-                continue
-            if events:
-                self.take(events, seen, now, out)
-                events = {}
-            if isinstance(event, Invalid):
-                self.gate.counts[None, event.system or "", "event", int(now // BUCKET)] += 1
-                self.steps.invalid(event, now, out)
-            elif isinstance(event, Tick):
-                self.tick(event, now, out)
-            else:
-                self.command(event, now, out)
-        self.take(events, seen, now, out)
-
-    def take(
-        self, events: dict[str, list[Event]], seen: dict[bytes, bytes | None], now: float, out: list[Output]
-    ) -> None:
+    def take(self, events: dict[str, list[Event]], seen: dict[bytes, bytes | None], out: list[Output]) -> None:
         """`seen` has the digest of each event ID that this batch has met."""
-        steps, counts, bucket = self.steps, self.gate.counts, int(now // BUCKET)
-        keys = [key for queue in events.values() for _, key in queue if key and key not in seen]
+        steps, gate = self.steps, self.gate
+        keys = [key for queue in events.values() for _, _, key in queue if key and key not in seen]
         seen.update(zip(keys, self.state.get_many(keys), strict=True))
         for visit in visits(self.state, list(events)):
-            for event, key in events.pop(visit.name):
+            for now, event, key in events.pop(visit.name):
+                gate.now = now
                 if key is None:
                     step = steps.event(visit, event, None, now, out)
                 else:
                     assert isinstance(event, Change)
                     digest = self.shapes.get((event.entity, event.system), b"??") + expiry.content_of(event)
-                    counts[None, event.system, "event", bucket] += 1
+                    gate.counts[None, event.system, "event", int(now // BUCKET)] += 1
                     if (earlier := seen[key]) is not None:
                         is_same = earlier == digest or earlier[:2] != digest[:2] or bool(event.replay)
                         steps.event(visit, event, is_same, now, out)

@@ -1,5 +1,7 @@
 """The way into the core. Every input is observed, and then Write runs."""
 
+from collections.abc import Collection
+
 from echoless.core import (
     action_commands,
     actions,
@@ -140,6 +142,11 @@ def finish(step: Step, end: End | None = None, cause: Change | None = None, rele
     elif record.deleted_at is None:
         record.deleted_at = step.now
         step.wake(step.now + step.entity.rules.tombstone_window)
-    if step.outcome is None:
-        got = step.verdicts.values()
-        step.outcome = next((outcome for verdict, outcome in OUTCOMES.items() if verdict in got), "unchanged")
+    step.outcome = step.outcome or outcome_of(step.verdicts.values())
+
+
+def outcome_of(verdicts: Collection[Verdict]) -> Outcome:
+    for verdict, outcome in OUTCOMES.items():
+        if verdict in verdicts:
+            return outcome
+    return "unchanged"

@@ -30,8 +30,7 @@ def drafts(step: Step) -> list[Draft]:
     exists = record.agreed.get(EXISTS)
     frozen = bool(record.cases) and record.holder(EXISTS) is not None
     for system, side in record.sides.items():
-        end = step.entity.ends.get(system)
-        if not side.owed or end is None or not end.writes or side.left_out:
+        if not side.owed or side.left_out or (end := step.entity.ends.get(system)) is None or not end.writes:
             continue
         present = side.will_exist(upserts_revive=not exists)
         if exists is None or (frozen and not (exists and present)):
@@ -87,12 +86,11 @@ def settle(draft: Draft) -> None:
     side = draft.side
     for field in draft.looked_at:
         side.owed.pop(field, None)
-    refused = [write for write in side.pending if write.status == "rejected"]
-    for write in refused:
-        for field in list(write.data) if EXISTS in draft.data else draft.looked_at:
-            write.data.pop(field, None)
-    if refused:
-        side.prune()
+    for write in side.pending:
+        if write.status == "rejected":
+            for field in list(write.data) if EXISTS in draft.data else draft.looked_at:
+                write.data.pop(field, None)
+            side.prune()
 
 
 def expectation(step: Step, draft: Draft) -> Values:

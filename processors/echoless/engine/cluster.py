@@ -178,7 +178,7 @@ class Cluster:
             "check.crcs": True,
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 5,
-            "fetch.max.bytes": 8 * 1024 * 1024,
+            "fetch.max.bytes": 2 * 1024 * 1024,  # Compressed: it may be thirty times that in memory.
             "queued.max.messages.kbytes": 16 * 1024,
             "session.timeout.ms": 10_000,
             "heartbeat.interval.ms": 1000,

@@ -13,7 +13,7 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 
 from echoless.agents.state import Rows
 
-CACHE_BYTES = 96 * 1024 * 1024
+CACHE_BYTES = 64 * 1024 * 1024
 """Shared by all of a worker's partitions."""
 BUFFER_BYTES = 6 * 1024 * 1024
 KEPT_FOR = 3600

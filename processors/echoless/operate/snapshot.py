@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from echoless.agents.base import Output
 from echoless.agents.control import Control
 from echoless.agents.guard import GuardAgent
-from echoless.agents.inbox import Pack
 from echoless.agents.records import RECORD, decode_record, row_key
 from echoless.agents.state import State
-from echoless.codec import FORMAT
 from echoless.core.flows import Meter
 from echoless.core.inputs import Input
 from echoless.core.record import Record
@@ -38,6 +36,6 @@ class Snapshot:
         """What a worker would send for these inputs. Only this copy changes, so previews build on each other."""
         out: list[Output] = []
         now = time.time()
-        self.agent.decide([Pack(FORMAT, now, list(inputs))], out)
+        self.agent.decide([(now, event) for event in inputs], out)
         self.state.commit()
         return out

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from copy import deepcopy
 from dataclasses import dataclass
 from decimal import Context, Decimal
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -88,11 +88,14 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
     if field.normaliser:
         key = partial(_normalised, key, read, field.normaliser, type_key(field))
 
-    def key_of(raw: Any) -> Hashable:
+    def any_key(raw: Any) -> Hashable:
         return None if is_empty(raw) else key(raw)
 
-    def plain_key_of(raw: Any) -> Hashable:
-        return None if raw is None or (type(raw) is str and not raw.strip()) else key(raw)
+    # One input meets the same few spellings again and again: as a report, the agreed value and a pending write.
+    text_key = lru_cache(4)(any_key)
+
+    def key_of(raw: Any) -> Hashable:
+        return text_key(raw) if type(raw) is str else any_key(raw)
 
     def read_of(raw: Any) -> Any:
         if is_empty(raw):
@@ -109,7 +112,7 @@ def build_form(name: str, field: FieldSettings, stored: Stored) -> Form:
     return Form(
         path=".".join(steps),
         steps=steps,
-        key=plain_key_of if is_empty is is_blank else key_of,
+        key=key_of,
         read=_same if plain else read_of,
         write=_same if plain and write is _same else write_of,
         exact=field.type not in ("json", "set") and not any(isinstance(c, bool) for c in stored.values.values()),
