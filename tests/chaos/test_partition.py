@@ -10,13 +10,17 @@ import pytest
 from echoless import Guard
 from echoless.agents import inbox, records
 from echoless.agents.base import Stage
-from echoless.agents.state import State
+from echoless.agents.guard import GuardAgent
+from echoless.agents.state import MemoryStore, State
 from echoless.codec import dumps
-from echoless.core.inputs import Tick
-from echoless.engine import commit, rocks
+from echoless.core import decide
+from echoless.core.flows import Meter
+from echoless.core.inputs import Change, Source, Tick
+from echoless.engine import commit, rocks, session
 from echoless.engine.drain import Drain
 from echoless.engine.rocks import RocksStore, Stores
 from echoless.engine.task import CHECKPOINT, COPY, TRUSTED_FOR, Checkpoint, Copy, Task
+from echoless.engine.vitals import Vitals
 from echoless.errors import EcholessError
 from tests.chaos.systems import topology
 
@@ -59,6 +63,30 @@ def test_a_full_record_takes_no_more_events(guard, monkeypatch):
     monkeypatch.setattr(records, "FULL_ROW_BYTES", 5000)
     assert letters(edit(guard, 1, "x" * 5000)) == []
     assert [letter["detail"] for letter in letters(edit(guard, 2))] == ["the record holds more than 5000 bytes"]
+
+
+def test_a_record_that_fills_within_a_batch_takes_no_more_of_it(monkeypatch):
+    monkeypatch.setattr(records, "FULL_ROW_BYTES", limit := 2_000_000)
+    copies = {f"copy{n}": {"changes": f"c{n}", "writes": f"w{n}", "confirm": "none"} for n in range(4)}
+    systems = {"crm": {"changes": "crm"}} | copies
+    guard = Guard({"name": "t", "systems": systems, "entities": {"note": {"fields": {"text": {"type": "text"}}}}})
+    source, batch, out = Source("crm", 0, 0, T0), [], []
+    for number in range(40):
+        batch.append((T0, Change("note", "crm", "1", f"e{number}", "upsert", {"text": f"{number:x<100000}"}, source)))
+    state = State(MemoryStore())
+    GuardAgent(guard.plan, 0, state, guard.control, Meter()).decide(batch, out)
+    assert limit < len(state.get(b"Rnote/1")) < 2 * limit
+    topics = [topic for topic, *_ in out]
+    assert topics.count("w0") + topics.count("t.dead-letter") == len(batch)
+
+
+def test_a_full_record_keeps_its_state_when_the_core_fails(guard, monkeypatch):
+    monkeypatch.setattr(records, "FULL_ROW_BYTES", 5000)
+    edit(guard, 1, "x" * 5000)
+    monkeypatch.setattr(decide, "timer", lambda *_: 1 / 0)
+    guard.advance(T0 + 1000)
+    record = records.decode_record(guard.states["t.inbox"].get(b"Rcustomer/1"))
+    assert (record.stop.signal, len(record.side("erp").pending)) == ("internal_error", 1)
 
 
 def tick(guard, now, marks):
@@ -115,6 +143,33 @@ def test_batches_shrink_until_one_commits_and_then_grow_back():
         with pace.timing():
             pass
     assert pace.batch_bytes == commit.BATCH_BYTES
+
+
+def test_slow_deciding_outlasts_one_transaction_and_no_more(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    for module in (commit, session):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def parts(*_):
+        for _ in range(2):
+            clock.now += 10
+            yield None, []
+
+    def transact(producer, membership, parts):
+        began = clock.now
+        list(parts)
+        if clock.now - began > 6:
+            raise TimeoutError
+        return []
+
+    monkeypatch.setattr(session, "commit", transact)
+    worker = SimpleNamespace(decide=parts, pace=commit.Pace(), producer=None, vitals=Vitals("guard"))
+    assignment = SimpleNamespace(membership=b"")
+    with pytest.raises(TimeoutError):
+        session.Session.work(worker, assignment, T0)
+    for _ in range(100):
+        session.Session.work(worker, assignment, T0)
+    assert not worker.pace.is_brisk
 
 
 @pytest.fixture

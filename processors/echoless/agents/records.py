@@ -38,6 +38,8 @@ class Visit(Struct, gc=False):
     """Why it can take no event. Its row is then left as it is."""
     unsaved: list[tuple[Step, Rule]] = []
     """The steps taken since `row`, from which the record is rebuilt if the core fails on it."""
+    written: int = 0
+    """Bytes of writes since `row`, which the record keeps too."""
 
 
 def visits(state: State, names: list[str]) -> Iterator[Visit]:
@@ -51,10 +53,14 @@ def visits(state: State, names: list[str]) -> Iterator[Visit]:
             except UNREADABLE:
                 visit.closed = "the record's stored state cannot be read"
             if len(row) > FULL_ROW_BYTES:
-                visit.closed = f"the record holds more than {FULL_ROW_BYTES} bytes"
+                close_full(visit)
         yield visit
         if visit.unsaved:
             save(state, visit)
+
+
+def close_full(visit: Visit) -> None:
+    visit.closed = f"the record holds more than {FULL_ROW_BYTES} bytes"
 
 
 def save(state: State, visit: Visit) -> None:
@@ -64,5 +70,7 @@ def save(state: State, visit: Visit) -> None:
         for side in record.sides.values():
             shed(side, len(side.pending) // 2)
         row = dumps(record)
-    visit.row, visit.unsaved = row, []
+    if row and len(row) > FULL_ROW_BYTES:
+        close_full(visit)
+    visit.row, visit.unsaved, visit.written = row, [], 0
     state.staged[RECORD + visit.key] = row

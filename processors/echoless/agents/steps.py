@@ -26,6 +26,8 @@ STOPPED = b"H"
 CLOSED_CASE = "#"
 """Timers with this prefix take a closed case off the cases topic."""
 MAX_UNSAVED = 64
+MAX_UNSAVED_BYTES = 1024 * 1024
+"""Saving is what finds a record to be full, so one batch must not add much more than this unseen."""
 
 log = structlog.get_logger()
 
@@ -106,7 +108,7 @@ class Steps:
             step = blank(step, record)
             decide.poison(step, error)
 
-        all_sent = not step.writes or self.send_writes(step, key, out)
+        all_sent = not step.writes or self.send_writes(visit, step, key, out)
         if step.findings or step.updated:
             self.publish_cases(step, key, out)
         if cause == "change" or cause == "command" or step.writes or step.findings or step.updated or step.echo_of:
@@ -126,17 +128,19 @@ class Steps:
             if record.wake != wake and record.wake is not None and not empty:
                 self.expiry.wake(visit.name, record.wake)
             visit.unsaved.append((step, rule))
+            is_due = len(visit.unsaved) > MAX_UNSAVED or visit.written > MAX_UNSAVED_BYTES
             # Taking a step again gives the same record only if nothing outside the core had a hand in it.
-            if failed or not all_sent or record.stop is not stop or len(visit.unsaved) > MAX_UNSAVED:
+            if failed or not all_sent or record.stop is not stop or is_due:
                 save(self.state, visit)
         return not failed
 
-    def send_writes(self, step: Step, key: bytes, out: list[Output]) -> bool:
+    def send_writes(self, visit: Visit, step: Step, key: bytes, out: list[Output]) -> bool:
         """False if one was too large for Kafka, and so was refused in its target's name."""
         all_sent = True
         for end, write, _ in step.writes[:]:
             assert end.writes is not None
             value = dumps(write)
+            visit.written += len(value)
             if len(value) <= MAX_MESSAGE_BYTES:
                 out.append((self.plan.topics.links if step.entity.linked else end.writes, BY_KEY, key, value, None))
             else:
@@ -157,7 +161,7 @@ class Steps:
 
 def rebuild(visit: Visit, spoiled: Record) -> Record:
     """The record as it was before a failed step, which may have left it half changed."""
-    row = None if visit.closed else visit.row
+    row = None if visit.closed and visit.record is None else visit.row
     record: Record = decode_record(row) if row else Record(spoiled.entity, spoiled.key, spoiled.account)
     for step, rule in visit.unsaved:
         rule(replace(blank(step, record), gate=OpenGate()))

@@ -36,12 +36,14 @@ class Pace:
         return self.batch_bytes == BATCH_BYTES
 
     @contextmanager
-    def timing(self) -> Iterator[None]:
+    def timing(self, deciding: float = 0) -> Iterator[None]:
+        """`deciding` is the seconds spent before the transaction, which a brisk pace would spend inside it."""
         began, before = time.monotonic(), self.batch_bytes
         self.batch_bytes = max(before // 8, 1)  # This stands if the commit fails.
         yield
-        quick = time.monotonic() - began < SLOW
-        self.batch_bytes = min(before + before // 8 + 1024, BATCH_BYTES) if quick else max(before // 2, 1)
+        took = time.monotonic() - began
+        growth = before // 8 + 1024 if deciding + took < SLOW else 0
+        self.batch_bytes = min(before + growth, BATCH_BYTES) if took < SLOW else max(before // 2, 1)
 
 
 def commit(producer: Producer, membership: bytes, parts: Iterable[Part]) -> list[Task]:

@@ -155,12 +155,12 @@ class Session:
             )
 
     def work(self, assignment: Assignment, now: float) -> None:
-        parts = self.decide(assignment, now)
+        parts, started = self.decide(assignment, now), time.monotonic()
         # Kafka takes in each part while the next is decided, unless that might outlast the transaction's timeout.
         ready = list(islice(parts, 1) if self.pace.is_brisk else parts)
         if ready:
             began = time.monotonic()
-            with self.pace.timing():
+            with self.pace.timing(began - started):
                 tasks = commit(self.producer, assignment.membership, chain(ready, parts))
             self.vitals.note_commit(time.monotonic() - began)
             for task in tasks:
