@@ -8,7 +8,7 @@ import typer
 
 from echoless.cli import spelling
 from echoless.cli.effects import SHOWN, show_effects
-from echoless.cli.options import LOCAL, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
+from echoless.cli.options import LOCAL, Account, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
 from echoless.cli.spelling import counted
 from echoless.cli.terminal import confirm, connect, print_json, progress_bar, say, table
 from echoless.errors import UsageError
@@ -260,7 +260,7 @@ def explain(
     topology: Topology,
     entity: str,
     key: str,
-    account: Annotated[str | None, typer.Option(help="The record's account, if it has one.")] = None,
+    account: Account = None,
     brokers: Brokers = LOCAL,
     shape: Format = Shape.text,
 ) -> None:

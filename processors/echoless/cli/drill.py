@@ -1,11 +1,11 @@
 """`echoless drill`."""
 
-from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from echoless.cli.options import Format, Shape, Topology
+from echoless.cli.spelling import tally
 from echoless.cli.terminal import print_json, say
 
 if TYPE_CHECKING:
@@ -49,13 +49,10 @@ def drill(
 
 
 def show(result: "Result") -> None:
-    def counted(counts: Counter[str]) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
-
     say(f"{'ok  ' if result.status == 'passed' else 'FAIL'} {result.scenario} {result.entity}: {result.title}")
     ids = ", ".join(event["event_id"] or "(no ID)" for event in result.sent[:2])
-    say(f"     sent {ids}{f' and {result.events - 2:,} more' if result.events > 2 else ''}: {counted(result.outcomes)}")
-    writes = counted(Counter({f"to {system}": count for system, count in result.writes.items()}))
-    say(f"     writes: {writes}; dead letters: {counted(result.dead_letters)}; alerts: {counted(result.alerts)}")
+    say(f"     sent {ids}{f' and {result.events - 2:,} more' if result.events > 2 else ''}: {tally(result.outcomes)}")
+    writes = tally({f"to {system}": count for system, count in result.writes.items()})
+    say(f"     writes: {writes}; dead letters: {tally(result.dead_letters)}; alerts: {tally(result.alerts)}")
     if result.detail:
         say(f"     {result.detail}")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from echoless.cli.options import LOCAL, Brokers, By, Format, Reason, Shape, Topology, Yes
+from echoless.cli.options import LOCAL, Account, Brokers, By, Format, Reason, Shape, Topology, Yes
 from echoless.cli.terminal import confirm, connect, print_json, say
 
 
@@ -13,7 +13,7 @@ def erase(
     entity: Annotated[str, typer.Argument(help="The kind of record.")],
     key: Annotated[str, typer.Argument(help="The record's ID.")],
     reason: Reason,
-    account: Annotated[str | None, typer.Option(help="The account, where it is part of the record's identity.")] = None,
+    account: Account = None,
     by: By = "",
     yes: Yes = False,
     brokers: Brokers = LOCAL,

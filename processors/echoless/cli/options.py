@@ -11,6 +11,7 @@ LOCAL = "127.0.0.1:9092"
 
 Topology = Annotated[Path, typer.Argument(help="The topology file.")]
 Brokers = Annotated[str, typer.Option(envvar="ECHOLESS_BROKERS", help="Kafka's HOST:PORT, or several with commas.")]
+Account = Annotated[str | None, typer.Option(help="The record's account, if it has one.")]
 
 
 class Shape(StrEnum):

@@ -8,7 +8,7 @@ import typer
 
 from echoless.cli import spelling
 from echoless.cli.effects import show_effects, show_some
-from echoless.cli.options import LOCAL, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
+from echoless.cli.options import LOCAL, Account, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
 from echoless.cli.spelling import counted
 from echoless.cli.terminal import confirm, connect, print_json, progress_bar, say
 from echoless.errors import UsageError
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 SCOPE = "A flow, as ENTITY[:SYSTEM[:KIND]] with * for any, or a record, as ENTITY/KEY."
 ScopeName = Annotated[str, typer.Argument(metavar="SCOPE", help=SCOPE)]
 Key = Annotated[str | None, typer.Option(help="With an entity as the scope: one record's key, just as it is.")]
-Account = Annotated[str | None, typer.Option(help="The record's account, if it has one.")]
 Deletes = Annotated[
     Literal["apply", "restore", "skip"] | None,
     typer.Option(help="Pass held deletes on, make the records again where they were deleted, or do neither."),

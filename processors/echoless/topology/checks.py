@@ -8,13 +8,11 @@ from echoless.topology.deliver_checks import delivery_problems
 from echoless.topology.field_checks import check_field
 from echoless.topology.format_checks import check_formats
 from echoless.topology.forms import split_path
-from echoless.topology.link_checks import check_links
+from echoless.topology.link_checks import Homes, check_links
 from echoless.topology.mistakes import Report, Where, suggest
 from echoless.topology.model import EntitySettings, Prefer, SystemSettings, TopologyFile
 from echoless.topology.plan import Topics
 from echoless.topology.resolve import fields_in, homes, policy
-
-Homes = dict[str, SystemSettings]
 
 
 def check(file: TopologyFile, report: Report) -> None:
