@@ -35,7 +35,9 @@ def connect(url: str, timeout: float, system: str) -> sa.Engine:
         level = {} if backend == "sqlite" else {"isolation_level": "READ COMMITTED"}
         engine = sa.create_engine(address, connect_args=arguments, pool_pre_ping=True, hide_parameters=True, **level)
     except ImportError:
-        raise EcholessError(f"{system} needs a database driver: pip install 'echoless[{backend}]'") from None
+        raise EcholessError(
+            f"{system} needs a database driver: pip install '.[{backend}]' in Echoless's folder"
+        ) from None
     except (sa.exc.ArgumentError, ValueError):
         raise EcholessError(f"the database address of {system} cannot be read; percent-encode its password") from None
 

@@ -50,7 +50,7 @@ def _mistakes(settings: FormatSettings) -> Iterator[tuple[tuple[str, ...], str]]
         if form not in formats and getattr(block, path[-1]) != default:
             yield path, f"has no effect with `format: {form}`; it is for {', '.join(formats)}"
     if settings.registry and not all(map(find_spec, ("fastavro", "jsonschema", "authlib"))):
-        yield ("registry",), "needs the registry extra: pip install 'echoless[registry]'"
+        yield ("registry",), "needs the registry extra: pip install '.[registry]' in Echoless's folder"
     if form == "debezium" and any(path.startswith("$") for path in settings.key):
         yield ("key",), "expected the names of columns"
     if form not in _MAPPED:
