@@ -122,6 +122,16 @@ def test_a_seeming_late_echo_that_nothing_follows_is_a_case(sync):
     sync.wait(OVERDUE).gives(dead="drift").case(open=True, name={"crm": "Eve", "erp": "Ida"})
 
 
+@entity(NO_ECHO, name="text")
+@pytest.mark.parametrize("old", ["Kim", "Eve"])
+def test_a_straggler_does_not_clear_a_seeming_late_echo(sync, old):
+    edit(sync)
+    sync.save("crm", name="Eve").gives("passed", erp={"name": "Eve"})
+    sync.change("erp", version=10, data={"name": "Ida"}).gives("echo")
+    sync.change("erp", version=9, data={"name": old}).gives("stale")
+    sync.wait(OVERDUE).gives(dead="drift").case(open=True, name={"crm": "Eve", "erp": "Ida"})
+
+
 @entity(NO_ECHO | BOTH_DELETE, name="text")
 def test_a_late_echo_does_not_revive_a_record(sync):
     edit(sync)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from echoless.core import cases
 from echoless.core.inputs import Change, Receipt, Values
-from echoless.core.record import MISSING, Pending, Side, Trace, is_later
+from echoless.core.record import MISSING, Pending, Side, Stamp, Trace, is_later
 from echoless.core.step import Step, key_of, value_of
 from echoless.messages import EXISTS
 from echoless.topology import End
@@ -84,7 +84,7 @@ def hold(step: Step, end: End, field: str, trace: Trace, newer: Values) -> None:
     cases.hold(step, "conflict", f"a write reached {end.system} late, and replaced a newer value", {field: values})
 
 
-def sift(step: Step, end: End, side: Side, change: Change, data: Values) -> Values:
+def sift(step: Step, end: End, side: Side, change: Change, data: Values, stamp: Stamp) -> Values:
     """Under `receipt` or `none`: `data` without the values that our settled writes have since replaced.
 
     Nothing tells those from a person's return to an earlier value, so each is a case unless the changes move on.
@@ -103,6 +103,7 @@ def sift(step: Step, end: End, side: Side, change: Change, data: Values) -> Valu
                 step.verdicts[field], shown.write_id = "echo", None
             if key != key_of(form, side.report.get(field, MISSING)):
                 behind.append(field)
+                side.ahead[field] = stamp  # Anything older than this is stale all the same.
                 doubt(step, end, side, field, data[field])
             elif len(trail) == 1:
                 continue

@@ -41,8 +41,8 @@ def observe(step: Step, end: End, change: Change, keys: Keys, found: bool = Fals
     """Take in a report. `keys` is from `differing`; `found` marks what a failed write found."""
     side = step.record.side(end.system)
     stamp = order.stamp(side, change)
-    data, current = change.data, True
-    if side.unheard and not found:
+    data, current, unheard = change.data, True, side.unheard
+    if unheard and not found:
         if existence.precedes_found_delete(step, end, side, change):
             return
         data = late.catch_up(step, end, side, change)
@@ -50,12 +50,15 @@ def observe(step: Step, end: End, change: Change, keys: Keys, found: bool = Fals
         if side.presumed and first_start.is_create(change):
             existence.observe_late_create(step, end, side)
         data, current = order.fresh_part(step, end, side, change, stamp), False
+        if unheard and side.newest is not stamp and side.newest.source.topic == change.source.topic:
+            # A straggler is not what the changes last showed, so it settles no doubt.
+            side.unheard |= {field: was for field, was in unheard.items() if field not in data}
         if not data:
             return
     if side.traces and end.confirm != "echo" and not found:
         if EXISTS in side.traces and late.is_past_delete(step, end, side, change):
             return
-        data = late.sift(step, end, side, change, data)
+        data = late.sift(step, end, side, change, data, stamp)
     if side.pending and side.exists is not (change.op != "delete"):
         side.moved[EXISTS] = step.record.seq
     if change.op == "delete":
