@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from echoless.cli import spelling
 from echoless.cli.options import LOCAL, Brokers, Format, Shape
 from echoless.cli.terminal import print_json, say
 from echoless.errors import UsageError
@@ -104,14 +105,12 @@ def title(loop: "Summary") -> str:
 
 
 def show(loop: "Summary") -> None:
-    from echoless.codec import dumps
-
     say(title(loop))
     say(f"  {loop.detail[0].upper()}{loop.detail[1:]}.")
     apart = "" if loop.seconds_apart is None else f", {loop.seconds_apart:g} s apart"
     say(f"  Records: {loop.records:,} ({', '.join(loop.keys)}). Saves: {loop.saves:,}{apart}.")
     if loop.example:
-        say(f"  Values: {' and '.join(dumps(value).decode() for value in loop.example)}")
+        say(f"  Values: {' and '.join(spelling.value(value) for value in loop.example)}")
     if loop.service_accounts:
         say(f"  Accounts: {', '.join(loop.service_accounts)}")
     say()

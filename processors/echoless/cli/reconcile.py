@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from echoless.cli import spelling
 from echoless.cli.options import LOCAL, Brokers, By, DryRun, Format, Reason, Shape, Topology, Yes
 from echoless.cli.terminal import confirm, print_json, progress_bar, say
 from echoless.errors import UsageError
@@ -117,11 +118,9 @@ def moment(text: str) -> float:
 
 
 def show(finding: "Finding") -> None:
-    from echoless.codec import dumps
-
     name = " ".join(filter(None, (finding.entity, finding.key, finding.account)))
     for found in finding.differences:
-        values = ", ".join(f"{system} {dumps(value).decode()}" for system, value in found.values.items())
+        values = ", ".join(f"{system} {spelling.value(value)}" for system, value in found.values.items())
         what = {
             "differs": f"{found.field}: {values}",
             "missing": f"missing from {', '.join(system for system, has in found.values.items() if not has)}",
