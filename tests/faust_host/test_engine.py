@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from contextlib import ExitStack
@@ -29,9 +30,12 @@ counts = app.Table("counts", default=int, store="rocksdb://")
 async def count(writes):
     async for write in writes:
         counts["writes"] += 1
-        while b"Rcustomer/1" not in app.tables[f"{name}.changelog"]:
-            await app.sleep(0.05)
         print("own agent saw", write["data"]["name"], "as number", counts["writes"], file=sys.__stdout__, flush=True)
+
+@app.timer(0.5)
+async def look():
+    if b"Rcustomer/1" in app.tables[f"{name}.changelog"]:
+        print("own timer found the row", file=sys.__stdout__, flush=True)
 
 faust.Worker(app, loglevel="warning", redirect_stdouts=False).execute_from_commandline()
 """
@@ -86,12 +90,14 @@ def test_mounted_on_an_app_with_its_own_agent_and_table(brokers, tmp_path):
         first = start("first")
         assert site.save(first, "crm", "Ada") == "passed"
         first.wait_until(lambda: "own agent saw Ada as number 1" in first.output())
+        first.wait_until(lambda: "own timer found the row" in first.output())
         second = start("second")
         assert site.save(second, "erp", "Ada") == "echo"
         os.kill(first.pid, signal.SIGTERM)
         assert first.wait() == 0, first.output()
         assert site.save(second, "crm", "Ida") == "passed"
-        second.wait_until(lambda: "own agent saw Ida as number 2" in second.output())
+        # Faust's own agents run at least once, so the rebalance may have had this one count the first write again.
+        second.wait_until(lambda: re.search("own agent saw Ida as number [23]", second.output()))
         assert site.save(second, "erp", "Ida") == "echo"
         erased = site.command("erase", "customer", "1", "--yes", "--reason", "a test")
         assert erased.returncode == 0, erased.stderr

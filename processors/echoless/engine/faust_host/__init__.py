@@ -9,4 +9,4 @@ from echoless.errors import UsageError
 try:
     import faust  # noqa: F401
 except ModuleNotFoundError:
-    raise UsageError("the Faust engine is not installed: pip install 'echoless[faust]'") from None
+    raise UsageError("the Faust engine is not installed: pip install '.[faust]'") from None

@@ -9,6 +9,10 @@ from faust.stores.base import SerializedStore
 from echoless.engine.rocks import RocksStore
 
 
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise TypeError("Echoless's state can only be looked up by key")
+
+
 class StateStore(SerializedStore[bytes, bytes]):
     """Only a commit may change a row, and the worker restores them itself."""
 
@@ -29,9 +33,6 @@ class StateStore(SerializedStore[bytes, bytes]):
     def reset_state(self) -> None:
         """The state folder can be deleted at any time."""
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("Echoless's state can only be looked up by key")
-
     _set = _del = _clear = _size = _iterkeys = _itervalues = _iteritems = _refuse
     backup_partition = restore_backup = _refuse
 
@@ -50,5 +51,4 @@ class StateTable(faust.Table[bytes, bytes]):
     async def on_start(self) -> None:
         """The changelog has been created already, with the settings that it needs."""
 
-    def send_changelog(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("Echoless's state can only be looked up by key")
+    send_changelog = _refuse
