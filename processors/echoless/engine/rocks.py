@@ -13,9 +13,9 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 
 from echoless.agents.state import Rows
 
-CACHE_BYTES = 64 * 1024 * 1024
+CACHE_BYTES = 48 * 1024 * 1024
 """Shared by all of a worker's partitions."""
-BUFFER_BYTES = 6 * 1024 * 1024
+BUFFER_BYTES = 4 * 1024 * 1024
 KEPT_FOR = 3600
 """Seconds for which the copy of a partition that has moved away is kept, in case it comes back."""
 
