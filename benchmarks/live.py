@@ -109,8 +109,8 @@ def sharing(cluster, plan):
     """Whether both workers hold partitions."""
     if plan.topics.inbox not in cluster.topics():
         return False
-    [answer] = cluster.admin.describe_consumer_groups([f"{plan.name}.guard"]).values()
-    return not answer.exception() and sum(bool(m.assignment.topic_partitions) for m in answer.result().members) == 2
+    [group] = cluster.ask_groups(cluster.admin.describe_consumer_groups, [f"{plan.name}.guard"])
+    return sum(bool(member.assignment.topic_partitions) for member in group.members) == 2
 
 
 def wait(sync, ready):

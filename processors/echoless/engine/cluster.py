@@ -256,6 +256,12 @@ class Cluster:
     def ends(self, places: Iterable[Place]) -> dict[Place, int]:
         return self.offsets(places, OffsetSpec.latest())
 
+    def ask_groups(self, ask: Callable[..., Mapping[str, Future[Any]]], groups: list[Any], **options: Any) -> list[Any]:
+        """An admin request about groups. One that finds no coordinator yet is never answered, so it is made again."""
+        return patiently(
+            lambda: [answer.result() for answer in ask(groups, request_timeout=ATTEMPT, **options).values()]
+        )
+
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         """An ID for each topic, which changes if it is deleted and made again."""
         answers = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)

@@ -20,7 +20,7 @@ from echoless.agents.control import Control
 from echoless.agents.state import State
 from echoless.codec import loads
 from echoless.core.inputs import Assign, Erase, Input, Note, Release, Repair, Resolve
-from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.cluster import Cluster, Place
 from echoless.engine.commit import publish
 from echoless.engine.tail import Tail, read_control
 from echoless.errors import EcholessError, UsageError
@@ -101,16 +101,16 @@ class Sync:
         return read_control(self.cluster, self.plan)
 
     def workers(self) -> int:
-        answer = self.cluster.admin.describe_consumer_groups([self.group], request_timeout=TIMEOUT)[self.group]
-        return len(answer.result().members)
+        [group] = self.cluster.ask_groups(self.cluster.admin.describe_consumer_groups, [self.group])
+        return len(group.members)
 
     def committed(self, places: Iterable[Place]) -> dict[Place, int]:
         """The next offset that the workers will read in each place; 0 where they have read nothing."""
         asked = ConsumerGroupTopicPartitions(self.group, [TopicPartition(*place) for place in places])
         if not asked.topic_partitions:
             return {}
-        answer = self.cluster.admin.list_consumer_group_offsets([asked], request_timeout=TIMEOUT)[self.group]
-        return {(at.topic, at.partition): max(at.offset, 0) for at in answer.result().topic_partitions}
+        [group] = self.cluster.ask_groups(self.cluster.admin.list_consumer_group_offsets, [asked])
+        return {(at.topic, at.partition): max(at.offset, 0) for at in group.topic_partitions}
 
     def read(self, topic: str, partition: int | None = None) -> Iterator[Any]:
         """All that is committed on a topic, or on one of its partitions, as the client's own messages."""
