@@ -4,6 +4,7 @@ An order is a file, named by CHAOS_ORDERS, that holds a signal and a step: `SIGK
 deleted, just before that step of the next commit that changes a record.
 """
 
+import faulthandler
 import os
 import resource
 import runpy
@@ -71,6 +72,7 @@ class Saboteur:
 
 
 def main():
+    faulthandler.register(signal.SIGUSR1)  # For the harness to ask where a worker is stuck.
     saboteur, save = Saboteur(Path(os.environ["CHAOS_ORDERS"])), commit.save
     session.commit = saboteur.wrap_commit(commit.commit)
     for step in STEPS[:-1]:

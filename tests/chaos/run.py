@@ -21,7 +21,7 @@ from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, C
 from echoless.topology import load
 from tests.chaos import checker, replay
 from tests.chaos.faults import ALONE, FAULTS, ON_A_WORKER, ON_THE_CLUSTER
-from tests.chaos.fleet import Seat, wait_for
+from tests.chaos.fleet import Seat, Stuck, wait_for
 from tests.chaos.systems import Systems, topology
 from tests.servers.kafka import Kafka
 
@@ -101,6 +101,11 @@ class Run:
             self.stop_workers()
             if self.native:
                 self.restore_from_nothing()
+        except Stuck:
+            for seat in self.seats:
+                seat.life.signal(signal.SIGUSR1)
+            time.sleep(1)
+            raise
         finally:
             for seat in [*self.seats, self.newcomer]:
                 seat.kill()

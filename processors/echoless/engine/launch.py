@@ -2,7 +2,7 @@
 
 import gc
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from echoless.engine import layout, notify, topics
 from echoless.engine.cluster import Cluster
 from echoless.engine.logs import configure_logs
 from echoless.engine.monitor import Monitor
+from echoless.engine.vitals import Vitals
+from echoless.engine.watchdog import watchdog
 from echoless.engine.worker import Worker
 from echoless.errors import UsageError
 from echoless.topology import Plan
@@ -27,7 +29,8 @@ def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all", metrics
     configure_logs()
     with Monitor(metrics) as monitor:
         cluster = Cluster(brokers, name=plan.name, logged=True)
-        run_all(prepare(plan, cluster, state_dir, role, f"{plan.name}.guard", monitor)[1])
+        _, jobs = prepare(plan, cluster, state_dir, role, f"{plan.name}.guard", monitor)
+        run_all(jobs, monitor.workers)
 
 
 def prepare(
@@ -56,13 +59,14 @@ def prepare(
     return guard, jobs
 
 
-def run_all(jobs: list[Job]) -> None:
+def run_all(jobs: list[Job], workers: Sequence[Vitals] = ()) -> None:
     """SIGTERM, SIGINT or the failure of one job ends them all cleanly."""
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     quiet_collector()
-    run_until(stop, jobs)
+    with watchdog(stop, workers):
+        run_until(stop, jobs)
 
 
 def run_until(stop: Event, jobs: list[Job]) -> None:
