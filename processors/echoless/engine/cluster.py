@@ -1,5 +1,6 @@
 """Every Kafka client that Echoless makes, and so every client setting."""
 
+import ctypes
 import os
 import re
 import time
@@ -258,9 +259,14 @@ class Cluster:
 
     def ask_groups(self, ask: Callable[..., Mapping[str, Future[Any]]], groups: list[Any], **options: Any) -> list[Any]:
         """An admin request about groups. One that finds no coordinator yet is never answered, so it is made again."""
+        self.keep_admin()
         return patiently(
             lambda: [answer.result() for answer in ask(groups, request_timeout=ATTEMPT, **options).values()]
         )
+
+    def keep_admin(self) -> None:
+        """Never destroy the admin client. After a request about groups, librdkafka can wait for ever in doing so."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.admin))
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         """An ID for each topic, which changes if it is deleted and made again."""

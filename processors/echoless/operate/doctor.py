@@ -147,6 +147,7 @@ class Doctor:
         groups = [self.group]
         groups += [f"{self.plan.name}.deliver"] if delivered(self.plan) else []
         groups += [f"{self.plan.name}.notify"] if self.plan.alert_webhook else []
+        self.cluster.keep_admin()
         admin = self.cluster.admin
         answers = admin.describe_consumer_groups(groups, include_authorized_operations=True, request_timeout=TIMEOUT)
         for group, answer in answers.items():
