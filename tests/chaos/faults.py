@@ -4,7 +4,7 @@ import resource
 import shutil
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
@@ -149,9 +149,12 @@ def rewind_group(run, seat, random):
     """As Kafka's own tool does it, with every worker stopped. The inbox goes back to its start, or on to its end."""
     run.stop_workers()
     group, moved = f"{run.plan.name}.guard", []
-    asked = [ConsumerGroupTopicPartitions(group)]
-    found = patiently(lambda: run.admin.list_consumer_group_offsets(asked, require_stable=True)[group].result())
-    for at in sorted(found.topic_partitions, key=lambda at: (at.topic, at.partition)):
+    topics = patiently(lambda: run.admin.list_topics(timeout=30).topics)
+    read = [*run.plan.sources, run.plan.topics.inbox]
+    asked = [TopicPartition(topic, number) for topic in read for number in topics[topic].partitions]
+    with closing(Consumer({"bootstrap.servers": run.brokers, "group.id": group, "log_level": 2})) as consumer:
+        found = patiently(lambda: consumer.committed(asked, 30))
+    for at in sorted((at for at in found if at.offset >= 0), key=lambda at: (at.topic, at.partition)):
         if at.topic in run.plan.sources:
             moved.append(TopicPartition(at.topic, at.partition, max(at.offset - random.randrange(1000), 0)))
             run.rewound.append((at.topic, at.partition, range(moved[-1].offset, at.offset)))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, TypeVar
 
 import structlog
@@ -116,6 +116,8 @@ class Cluster:
         self.environment = settings_from(environment)
         self._last_error, self._reached, self._all_down = "", False, False
         self._denied = False
+        self._onlookers: dict[str, Consumer] = {}
+        self._asking = Lock()
         self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
 
     def _note_error(self, error: KafkaError) -> None:
@@ -263,6 +265,18 @@ class Cluster:
         return patiently(
             lambda: [answer.result() for answer in ask(groups, request_timeout=ATTEMPT, **options).values()]
         )
+
+    def group_offsets(self, group: str, places: Iterable[Place]) -> dict[Place, int]:
+        """A group's offsets, without joining it. The admin client's own call crashes if the coordinator has moved."""
+        asked = [TopicPartition(*place) for place in places]
+        with self._asking:
+            if group not in self._onlookers:
+                self._onlookers[group] = self.consumer(group, isolation_level="read_uncommitted")
+            found = patiently(lambda: self._onlookers[group].committed(asked, ATTEMPT)) if asked else []
+        for at in found:
+            if at.error is not None:
+                raise KafkaException(at.error)
+        return {(at.topic, at.partition): at.offset for at in found}
 
     def keep_admin(self) -> None:
         """Never destroy the admin client. After a request about groups, librdkafka can wait for ever in doing so."""

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
-from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING
 
 from echoless.agents import inbox
 from echoless.agents.base import Output
@@ -106,11 +106,7 @@ class Sync:
 
     def committed(self, places: Iterable[Place]) -> dict[Place, int]:
         """The next offset that the workers will read in each place; 0 where they have read nothing."""
-        asked = ConsumerGroupTopicPartitions(self.group, [TopicPartition(*place) for place in places])
-        if not asked.topic_partitions:
-            return {}
-        [group] = self.cluster.ask_groups(self.cluster.admin.list_consumer_group_offsets, [asked])
-        return {(at.topic, at.partition): max(at.offset, 0) for at in group.topic_partitions}
+        return {place: max(offset, 0) for place, offset in self.cluster.group_offsets(self.group, places).items()}
 
     def read(self, topic: str, partition: int | None = None) -> Iterator[Any]:
         """All that is committed on a topic, or on one of its partitions, as the client's own messages."""
