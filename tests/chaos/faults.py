@@ -7,7 +7,7 @@ import time
 from contextlib import closing, suppress
 from functools import partial
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from echoless.engine.cluster import patiently
@@ -152,7 +152,13 @@ def rewind_group(run, seat, random):
     topics = patiently(lambda: run.admin.list_topics(timeout=30).topics)
     read = [*run.plan.sources, run.plan.topics.inbox]
     asked = [TopicPartition(topic, number) for topic in read for number in topics[topic].partitions]
-    with closing(Consumer({"bootstrap.servers": run.brokers, "group.id": group, "log_level": 2})) as consumer:
+
+    def outsider():
+        """The admin client would go on asking a coordinator that has since been killed."""
+        settings = {"bootstrap.servers": run.brokers, "group.id": group, "enable.auto.commit": False, "log_level": 2}
+        return closing(Consumer(settings))
+
+    with outsider() as consumer:
         found = patiently(lambda: consumer.committed(asked, 30))
     for at in sorted((at for at in found if at.offset >= 0), key=lambda at: (at.topic, at.partition)):
         if at.topic in run.plan.sources:
@@ -162,9 +168,8 @@ def rewind_group(run, seat, random):
             moved.append(TopicPartition(at.topic, at.partition, random.choice([0, at.offset + 10])))
 
     def altered():
-        (answer,) = run.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, moved)]).values()
-        with suppress(KafkaException):
-            return not any(at.error for at in answer.result().topic_partitions)
+        with outsider() as consumer, suppress(KafkaException):
+            return not any(at.error for at in consumer.commit(offsets=moved, asynchronous=False))
 
     wait_for(altered, "the group to be empty")
     for each in run.seats:
