@@ -96,8 +96,8 @@ def test_mounted_on_an_app_with_its_own_agent_and_table(brokers, tmp_path):
         os.kill(first.pid, signal.SIGTERM)
         assert first.wait() == 0, first.output()
         assert site.save(second, "crm", "Ida") == "passed"
-        # Faust's own agents run at least once, so the rebalance may have had this one count the first write again.
-        second.wait_until(lambda: re.search("own agent saw Ida as number [23]", second.output()))
+        # Faust's own agents run at least once, so each rebalance may have had this one count the first write again.
+        second.wait_until(lambda: re.search("own agent saw Ida as number [2-9]", second.output()))
         assert site.save(second, "erp", "Ida") == "echo"
         erased = site.command("erase", "customer", "1", "--yes", "--reason", "a test")
         assert erased.returncode == 0, erased.stderr
