@@ -109,7 +109,7 @@ def sharing(cluster, plan):
     """Whether both workers hold partitions."""
     if plan.topics.inbox not in cluster.topics():
         return False
-    [group] = cluster.ask_groups(cluster.admin.describe_consumer_groups, [f"{plan.name}.guard"])
+    group = cluster.describe_group(f"{plan.name}.guard")
     return sum(bool(member.assignment.topic_partitions) for member in group.members) == 2
 
 

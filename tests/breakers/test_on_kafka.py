@@ -76,7 +76,7 @@ class Site:
         return self.cleanup.enter_context(Worker(self.file, self.brokers, self.folder / name))
 
     def is_shared(self):
-        [group] = self.sync.cluster.ask_groups(self.sync.cluster.admin.describe_consumer_groups, [self.sync.group])
+        group = self.sync.cluster.describe_group(self.sync.group)
         held = [{place.topic for place in member.assignment.topic_partitions} for member in group.members]
         return len(held) == 2 and all(f"{self.name}.inbox" in topics for topics in held)
 

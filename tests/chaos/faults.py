@@ -10,7 +10,7 @@ from functools import partial
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from echoless.engine.cluster import patiently
+from echoless.engine.cluster import Cluster, patiently
 from tests.chaos.fleet import wait_for
 from tests.chaos.launcher import STEPS
 from tests.chaos.systems import SYSTEMS
@@ -120,6 +120,18 @@ def kill_broker(run, seat, random):
     node = random.randrange(3)
     run.kafka.kill(node)
     at_random(random)
+    revive(run, node)
+
+
+def lose_coordinator(run, seat, random):
+    """The broker that coordinates the group stays away until every partition flows without it."""
+    at_random(random)
+    node = Cluster(run.brokers, {}).describe_group(f"{run.plan.name}.guard").coordinator.id
+    run.kafka.kill(node)
+    run.down.append(node)
+
+
+def revive(run, node):
     run.kafka.start(node)
 
     def in_sync():
@@ -188,7 +200,8 @@ ON_A_WORKER = {
     "fill disk": fill_disk,
     "restore compacted": restore_compacted,
 }
-ON_THE_CLUSTER = {"kill broker": kill_broker, "add partition": add_partition}
+ON_A_BROKER = {"kill broker": kill_broker, "lose coordinator": lose_coordinator}
+ON_THE_CLUSTER = ON_A_BROKER | {"add partition": add_partition}
 ALONE = {"rewind group": rewind_group}
 FAULTS = ON_A_WORKER | ON_THE_CLUSTER | ALONE
 KILLS = ("kill", "kill", "kill and move")

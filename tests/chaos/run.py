@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from echoless.topology import load
-from tests.chaos import checker, replay
-from tests.chaos.faults import ALONE, FAULTS, ON_A_WORKER, ON_THE_CLUSTER
+from tests.chaos import autopsy, checker, replay
+from tests.chaos.faults import ALONE, FAULTS, ON_A_BROKER, ON_A_WORKER, ON_THE_CLUSTER, revive
 from tests.chaos.fleet import Seat, Stuck, wait_for
 from tests.chaos.systems import Systems, topology
 from tests.servers.kafka import Kafka
@@ -42,11 +42,11 @@ def draw(kinds, count, seed):
 
 
 def waves(faults, workers):
-    """A wave has at most one fault for each worker, and one of each kind on the cluster."""
+    """A wave has at most one fault for each worker, one on the brokers, and one of each other kind."""
     wave = []
     for fault in faults:
-        taken = sum(other in ON_A_WORKER for other in wave)
-        if taken == workers if fault in ON_A_WORKER else fault in wave:
+        rivals = next(kinds for kinds in (ON_A_WORKER, ON_A_BROKER, [fault]) if fault in kinds)
+        if sum(other in rivals for other in wave) == (workers if fault in ON_A_WORKER else 1):
             yield wave
             wave = []
         wave.append(fault)
@@ -80,7 +80,7 @@ class Run:
         self.seats = [Seat(folder / f"worker-{number}", arguments, env or {}) for number in range(workers)]
         self.newcomer = Seat(folder / "newcomer", arguments, env or {})
         self.admin = AdminClient({"bootstrap.servers": brokers, "log_level": 2})
-        self.absent, self.rewound, self.verdict = [], [], Verdict()
+        self.absent, self.down, self.rewound, self.verdict = [], [], [], Verdict()
 
     def go(self, faults, changes, takeovers=0, say=lambda text: None):
         try:
@@ -104,7 +104,8 @@ class Run:
         except Stuck:
             for seat in self.seats:
                 seat.life.signal(signal.SIGUSR1)
-            time.sleep(1)
+            for line in [*autopsy.positions(self.brokers, self.plan.name), *self.systems.missing()]:
+                say(line)
             raise
         finally:
             for seat in [*self.seats, self.newcomer]:
@@ -168,8 +169,10 @@ class Run:
             fault.result()
         if len(self.absent) == len(self.seats):
             self.absent.pop().start()
-        if self.absent:
+        if self.absent or self.down:
             self.flow()
+        while self.down:
+            revive(self, self.down.pop())
         while self.absent:
             self.absent.pop().start()
         for fault in wave:

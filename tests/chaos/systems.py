@@ -41,7 +41,7 @@ class Systems(threading.Thread):
         self._rate = 0
         self._rows = {}
         self._applied = set()
-        self._awaited = set()
+        self._awaited = {}
         self._markers = itertools.count()
         self._lock, self._stopping, self._failure = threading.Lock(), threading.Event(), None
         settings = {"bootstrap.servers": brokers, "log_level": 2, "topic.metadata.refresh.interval.ms": 2000}
@@ -76,9 +76,12 @@ class Systems(threading.Thread):
                     keys = (f"marker-{number}" for number in self._markers)
                     key = next(key for key in keys if partition_of(f"customer/{key}", self.partitions) == inbox)
                     self._rows[system, key] = [source, 0]
-                    self._awaited.add(key)
+                    self._awaited[key] = f"{key} has not come from {system} [{source}] through inbox [{inbox}]"
                     self._report(system, key, f"edit-{key}", key)
         return self._is_through
+
+    def missing(self):
+        return [*self._awaited.values(), f"{len(self.producer)} changes are not yet with Kafka"]
 
     def _is_through(self):
         if self._failure:
@@ -117,7 +120,7 @@ class Systems(threading.Thread):
 
     def _apply(self, write):
         if write["key"].startswith("marker"):
-            self._awaited.discard(write["key"])
+            self._awaited.pop(write["key"], None)
         elif write["write_id"] not in self._applied:
             self._applied.add(write["write_id"])
             self.echoes += 1

@@ -1,4 +1,14 @@
+from contextlib import suppress
+
+import pytest
+from confluent_kafka.admin import NewTopic
+
+from echoless.engine import commit
+from echoless.engine.cluster import Cluster, detached
+from echoless.engine.task import Task
+from echoless.errors import Unavailable
 from tests.chaos.faults import FAULTS
+from tests.chaos.fleet import wait_for
 from tests.chaos.run import Run, draw, three_brokers
 
 # The least that a broker allows, to shorten the wait for a dead worker.
@@ -18,9 +28,41 @@ def test_the_harness_fails_if_state_is_written_before_the_commit(brokers, tmp_pa
     assert {"writes lost", "events with no decision"} <= misses.keys()
 
 
-def test_every_kind_of_fault_on_three_brokers(tmp_path):
+@pytest.fixture(scope="module")
+def kafka():
     with three_brokers() as kafka:
-        run = Run(kafka.brokers, tmp_path, kafka=kafka, env=QUICK)
-        verdict = run.go(draw(list(FAULTS), len(FAULTS), seed=0), 10_000)
+        yield kafka
+
+
+def test_every_kind_of_fault_on_three_brokers(kafka, tmp_path):
+    run = Run(kafka.brokers, tmp_path, kafka=kafka, env=QUICK)
+    verdict = run.go(draw(list(FAULTS), len(FAULTS), seed=0), 10_000)
     assert verdict.figures["changes"] >= 10_000
     assert verdict.misses == {}, verdict.exits
+
+
+def test_no_call_waits_for_ever_for_a_dead_coordinator(kafka, monkeypatch):
+    """The producer has got over the death in every other way, so nothing makes it look for the coordinator again."""
+    monkeypatch.setattr(commit, "GIVE_UP", 5)
+    cluster = Cluster(kafka.brokers, {})
+    cluster.admin.create_topics([NewTopic("orphan", 3, 3)])["orphan"].result()
+    membership, producer = cluster.consumer("orphan").consumer_group_metadata(), cluster.producer("orphan")
+    task = Task(None, "orphan", 0, 1, "", "", None)
+
+    def send(producer, task):
+        commit.commit(producer, membership, [(task, [("orphan", number, None, b"x", None) for number in range(3)])])
+
+    dead = cluster.describe_group("orphan").coordinator.id
+    send(producer, task)
+    kafka.kill(dead)
+    try:
+        wait_for(lambda: dead not in cluster.admin.list_topics(timeout=30).brokers, "the broker to be missed")
+        assert cluster.describe_group("orphan").coordinator.id != dead
+        send(producer, None)
+        task.offset = 2
+        with suppress(Unavailable):
+            detached(lambda: send(producer, task)).result(60)
+        send(cluster.producer("orphan"), task)
+        assert cluster.group_offsets("orphan", [("orphan", 0)]) == {("orphan", 0): 2}
+    finally:
+        kafka.start(dead)

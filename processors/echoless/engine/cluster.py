@@ -1,6 +1,5 @@
 """Every Kafka client that Echoless makes, and so every client setting."""
 
-import ctypes
 import os
 import re
 import time
@@ -8,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
 from concurrent.futures import Future
-from contextlib import suppress
+from functools import partial
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
@@ -22,7 +21,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConsumerGroupDescription, OffsetSpec
 
 from echoless.errors import EcholessError, Unavailable
 
@@ -81,19 +80,23 @@ def patiently(attempt: Callable[[], Answer]) -> Answer:
             time.sleep(0.1)
 
 
+def detached(call: Callable[[], Answer]) -> Future[Answer]:
+    """For a call that may never return. Unlike an executor's thread, this one does not hold up the process's exit."""
+    answer: Future[Answer] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call())
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return answer
+
+
 def close(*clients: Consumer | Producer) -> None:
-    """Leave the group, or abort what is open. With the brokers down that takes long, so it is not waited for."""
-
-    def run(client: Consumer | Producer) -> None:
-        with suppress(KafkaException):  # The brokers' timeouts do the same.
-            client.close()
-
-    threads = [Thread(target=run, args=[client], daemon=True) for client in clients]
-    for thread in threads:
-        thread.start()
-    deadline = time.monotonic() + CLOSE_WAIT
-    for thread in threads:
-        thread.join(max(deadline - time.monotonic(), 0))
+    """Leave the group, or abort what is open. If that fails or takes long, the brokers' timeouts do the same."""
+    futures.wait([detached(client.close) for client in clients], CLOSE_WAIT)
 
 
 def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
@@ -259,12 +262,18 @@ class Cluster:
     def ends(self, places: Iterable[Place]) -> dict[Place, int]:
         return self.offsets(places, OffsetSpec.latest())
 
-    def ask_groups(self, ask: Callable[..., Mapping[str, Future[Any]]], groups: list[Any], **options: Any) -> list[Any]:
-        """An admin request about groups. One that finds no coordinator yet is never answered, so it is made again."""
-        self.keep_admin()
-        return patiently(
-            lambda: [answer.result() for answer in ask(groups, request_timeout=ATTEMPT, **options).values()]
-        )
+    def describe_group(self, group: str, rights: bool = False) -> ConsumerGroupDescription:
+        """An admin client never forgets a coordinator, even a dead one, so each attempt has a client of its own."""
+
+        def attempt() -> ConsumerGroupDescription:
+            admin: AdminClient = self._make(AdminClient, {}, {"log_level": 0})
+            try:
+                options = {"request_timeout": ATTEMPT, "include_authorized_operations": rights}
+                return admin.describe_consumer_groups([group], **options)[group].result()  # type: ignore[no-any-return]
+            finally:
+                futures.wait([detached(partial(admin.__exit__, None, None, None))], CLOSE_WAIT)
+
+        return patiently(attempt)
 
     def group_offsets(self, group: str, places: Iterable[Place]) -> dict[Place, int]:
         """A group's offsets, without joining it. The admin client's own call crashes if the coordinator has moved."""
@@ -277,10 +286,6 @@ class Cluster:
             if at.error is not None:
                 raise KafkaException(at.error)
         return {(at.topic, at.partition): at.offset for at in found}
-
-    def keep_admin(self) -> None:
-        """Never destroy the admin client. After a request about groups, librdkafka can wait for ever in doing so."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.admin))
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         """An ID for each topic, which changes if it is deleted and made again."""

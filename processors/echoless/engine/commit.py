@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Output
-from echoless.engine.cluster import Cluster, Place
+from echoless.engine.cluster import Cluster, Place, Unreachable, detached
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
@@ -90,7 +90,11 @@ def send_offsets(producer: Producer, membership: bytes, tasks: list[Task]) -> No
     """Offsets are what the group fences, so they go with every change of state, even one that no message brought."""
     if tasks:
         offsets = [TopicPartition(task.topic, task.partition, max(task.offset, 0), task.topic_id) for task in tasks]
-        producer.send_offsets_to_transaction(offsets, membership, GIVE_UP)
+        # librdkafka ignores this call's timeout while it waits for a group coordinator that has died.
+        try:
+            detached(partial(producer.send_offsets_to_transaction, offsets, membership, GIVE_UP)).result(GIVE_UP)
+        except TimeoutError:
+            raise Unreachable("the group's coordinator does not answer") from None
 
 
 def finish(producer: Producer) -> None:

@@ -147,15 +147,12 @@ class Doctor:
         groups = [self.group]
         groups += [f"{self.plan.name}.deliver"] if delivered(self.plan) else []
         groups += [f"{self.plan.name}.notify"] if self.plan.alert_webhook else []
-        self.cluster.keep_admin()
-        admin = self.cluster.admin
-        answers = admin.describe_consumer_groups(groups, include_authorized_operations=True, request_timeout=TIMEOUT)
-        for group, answer in answers.items():
-            if (failure := answer.exception()) is not None:
+        for group in groups:
+            try:  # Kafka lists no rights for a group that has never been used.
+                rights = self.cluster.describe_group(group, rights=True).authorized_operations
+                denied = bool(rights) and AclOperation.READ not in (rights or ())
+            except KafkaException as failure:
                 denied = failure.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED
-            else:  # Kafka lists no rights for a group that has never been used.
-                rights = answer.result().authorized_operations
-                denied = bool(rights) and AclOperation.READ not in rights
             if denied:
                 yield Finding("permissions", f"the group {group} needs READ")
 

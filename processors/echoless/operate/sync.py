@@ -101,8 +101,7 @@ class Sync:
         return read_control(self.cluster, self.plan)
 
     def workers(self) -> int:
-        [group] = self.cluster.ask_groups(self.cluster.admin.describe_consumer_groups, [self.group])
-        return len(group.members)
+        return len(self.cluster.describe_group(self.group).members)
 
     def committed(self, places: Iterable[Place]) -> dict[Place, int]:
         """The next offset that the workers will read in each place; 0 where they have read nothing."""
