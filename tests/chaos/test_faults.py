@@ -16,8 +16,8 @@ QUICK = {"ECHOLESS_KAFKA_SESSION_TIMEOUT_MS": "6000", "ECHOLESS_KAFKA_TOPIC_META
 
 
 def test_one_effect(brokers, tmp_path):
-    run = Run(brokers, tmp_path, workers=1, partitions=2, env=QUICK)
-    verdict = run.go(["die before finish", "rewind group"], 2000)
+    run = Run(brokers, tmp_path, workers=1, partitions=2, env=QUICK | {"CHAOS_CRAMPED": "1"})
+    verdict = run.go(["die before finish", "die before save", "rewind group"], 2000)
     assert verdict.figures["changes"] >= 2000
     assert verdict.misses == {}, verdict.exits
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 
 from echoless.agents.state import State
 from echoless.core.inputs import Tick
@@ -22,7 +23,11 @@ class Agent:
     agent is thrown away and a new one starts from the last commit.
     """
 
-    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
+    room: float = inf
+    """Bytes that the commit can still take. A small input may cause large outputs and rows, and those use it up."""
+
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> list[Message] | None:
+        """An agent that runs out of room returns the last of the messages, and is given them again after the commit."""
         raise NotImplementedError
 
     def poll(self, now: float, out: list[Output]) -> None:

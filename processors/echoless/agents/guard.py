@@ -5,11 +5,11 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from echoless.agents import expiry, inbox, watch
+from echoless.agents import expiry, watch
 from echoless.agents.base import Agent, Output
 from echoless.agents.control import Control
 from echoless.agents.gate import FlowGate
-from echoless.agents.records import visits
+from echoless.agents.reading import Reading
 from echoless.agents.state import State
 from echoless.agents.steps import CLOSED_CASE, Steps, stopped_key
 from echoless.codec import decoder, dumps
@@ -23,6 +23,8 @@ from echoless.topology import End, Plan
 
 PROGRESS = b"M"
 RELEASES_PER_TICK = 5000
+BYTES_PER_TICK = 16 * 1024 * 1024
+"""Of timers' results, and again of releases'. It is fixed, so that the state does not depend on where batches end."""
 UNCONFIRMED_CASES = 36
 """Overdue writes to one system, with nothing later confirmed, beyond which they are a backlog and not cases."""
 COUNTS_PER_REPORT = 50
@@ -65,50 +67,65 @@ class GuardAgent(Agent):
         ends = [end for entity in plan.entities.values() for end in entity.ends.values()]
         self.shapes = {(end.entity, end.system): expiry.shape_of(end) for end in ends}
 
-    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        packs = [inbox.read(message) for message in messages if message.value]
-        self.decide([(pack.at, event) for pack in packs for event in pack.inputs], out)
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> list[Message]:
+        reading = Reading(self.state, messages)
+        return reading.leave(self.decide(reading.inputs, out))
 
     def count(self, totals: Tally) -> None:
         self.steps.publisher.count(totals)
 
-    def decide(self, inputs: list[tuple[float, Input]], out: list[Output]) -> None:
-        """Apply inputs, each at its own time. Events keep their order within a record, and around other inputs."""
-        gate = self.gate
-        gate.out = out
+    def decide(self, inputs: list[tuple[float, Input]], out: list[Output]) -> list[Input]:
+        """Apply inputs, each at its own time. Events keep their order within a record, and around other inputs.
+
+        Returns those for which there was no room.
+        """
+        gate, steps, rest = self.gate, self.steps, iter(inputs)
+        gate.out, limit = out, steps.spent + self.room
+        left: list[Input] = []
         seen: dict[bytes, bytes | None] = {}
         events: dict[str, list[Event]] = {}
-        for now, event in inputs:
+        for now, event in rest:
             if isinstance(event, EVENTS):
                 name = record_id(event.entity, event.key, event.account)
                 key = expiry.event_key(name, event) if isinstance(event, Change) else None
                 events.setdefault(name, []).append((now, event, key))
                 continue
             if events:
-                self.take(events, seen, out)
-                events = {}
+                self.take(events, seen, limit, out)
+            if steps.spent >= limit:
+                left = [event, *(later for _, later in rest)]
+                break
             gate.now = now
             if isinstance(event, Invalid):
                 gate.counts[None, event.system or "", "event", int(now // BUCKET)] += 1
-                self.steps.invalid(event, now, out)
+                steps.invalid(event, now, out)
             elif isinstance(event, Tick):
                 self.tick(event, now, out)
             else:
                 self.command(event, now, out)
-        self.take(events, seen, out)
-        self.steps.expiry.flush()
+        else:
+            self.take(events, seen, limit, out)
+        steps.expiry.flush()
+        self.room = limit - steps.spent
         if gate.signals or (gate.counts and (gate.urgent or gate.counts.total() >= COUNTS_PER_REPORT)):
             watch.report(self.plan, gate.signals, list(gate.counts.items()), out)
             gate.signals, gate.urgent = [], False
             gate.counts.clear()
+        return left + [event for queue in events.values() for _, event, _ in queue]
 
-    def take(self, events: dict[str, list[Event]], seen: dict[bytes, bytes | None], out: list[Output]) -> None:
-        """`seen` has the digest of each event ID that this batch has met."""
+    def take(
+        self, events: dict[str, list[Event]], seen: dict[bytes, bytes | None], limit: float, out: list[Output]
+    ) -> None:
+        """Takes from `events` as many as the limit allows. `seen` has the digest of each event ID in this batch."""
         steps, gate = self.steps, self.gate
         keys = [key for queue in events.values() for _, _, key in queue if key and key not in seen]
         seen.update(zip(keys, self.state.get_many(keys), strict=True))
-        for visit in visits(self.state, list(events)):
-            for now, event, key in events.pop(visit.name):
+        for visit in steps.within(limit, list(events)):
+            queue = iter(events.pop(visit.name))
+            for now, event, key in queue:
+                if steps.spent >= limit:
+                    events[visit.name] = [(now, event, key), *queue]
+                    break
                 gate.now = now
                 if key is None:
                     step = steps.event(visit, event, None, now, out)
@@ -141,21 +158,23 @@ class GuardAgent(Agent):
             self.progress.releasing.append((command, ""))
             self.go_on_releasing(now, out)
         else:
-            for visit in visits(self.state, [command.record]):
+            for visit in self.steps.within(inf, [command.record]):
                 self.steps.command(visit, command, now, out)
         if isinstance(command, Release):
             self.state.put(PROGRESS, dumps(self.progress))
 
     def go_on_releasing(self, now: float, out: list[Output]) -> None:
         releasing, self.progress.releasing = self.progress.releasing, []
+        limit = self.steps.spent + BYTES_PER_TICK
         for release, reached in releasing:
             prefix = stopped_key(release.scope)
             rows = self.state.scan(stopped_key(release.scope, reached) + b"\0", prefix + b"\xff", RELEASES_PER_TICK)
             names = [key[len(prefix) :].decode() for key, _ in rows]
-            for visit in visits(self.state, names):
-                self.steps.command(visit, replace(release, record=visit.name), now, out)
-            if len(names) == RELEASES_PER_TICK:
-                self.progress.releasing.append((release, names[-1]))
+            last = reached
+            for visit in self.steps.within(limit, names):
+                self.steps.command(visit, replace(release, record=(last := visit.name)), now, out)
+            if names and (len(names) == RELEASES_PER_TICK or last != names[-1]):
+                self.progress.releasing.append((release, last))
 
     def tick(self, tick: Tick, now: float, out: list[Output]) -> None:
         progress = self.progress
@@ -199,11 +218,15 @@ class GuardAgent(Agent):
         due = dict.fromkeys(steps.expiry.due(clock))
         closed = [name for name in due if name.startswith(CLOSED_CASE)]
         out += [(self.plan.topics.cases, self.partition, name[1:].encode(), None, None) for name in closed]
-        for visit in visits(self.state, [name for name in due if not name.startswith(CLOSED_CASE)]):
+        waiting = {name: None for name in due if not name.startswith(CLOSED_CASE)}
+        for visit in steps.within(steps.spent + BYTES_PER_TICK, list(waiting)):
+            del waiting[visit.name]
             if visit.record is not None and (visit.record.wake or inf) <= clock:
                 step = steps.begin(visit, now, None, None)
                 step.event_id = f"timer-{visit.record.turn}"
                 steps.run(visit, step, lambda s: decide.timer(s, clock, self.is_backlog), "timer", None, out)
+        for name in waiting:
+            steps.expiry.wake(name, int(clock))
 
     def is_backlog(self, end: End, sent_at: float) -> bool:
         progress = self.progress

@@ -19,13 +19,15 @@ class Ingest(Agent):
         self.notified = {end.entity for end in plan.sources.get(topic, ()) if end.settings.notification}
         self.send = route.send if self.notified or plan.has_links else inbox.send
 
-    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        self.forward(self.events(messages), now, out)
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> list[Message]:
+        rest = iter(messages)
+        self.forward(self.events(rest), now, out)
+        return list(rest)
 
     def decode(self, messages: list[Message]) -> list[Change | Receipt | Invalid]:
         return list(self.events(messages))
 
-    def events(self, messages: list[Message]) -> Iterator[Change | Receipt | Invalid]:
+    def events(self, messages: Iterable[Message]) -> Iterator[Change | Receipt | Invalid]:
         """No message stops the stream: what cannot be decoded comes back as Invalid."""
         for message in messages:
             try:
@@ -39,6 +41,10 @@ class Ingest(Agent):
                 if event.entity in self.notified and isinstance(event, Change):
                     event.fetch = True
                 yield event
+            if len(events) > 1:  # Each may carry the whole message.
+                self.room -= sum(len(event.original) for event in events)
+                if self.room <= 0:
+                    return
 
     def forward(self, events: Iterable[Change | Receipt | Invalid], now: float, out: list[Output]) -> None:
         self.send(self.plan, events, now, out)

@@ -1,6 +1,7 @@
-"""The records that a batch touches: fetched in one go, then each decoded, worked on and written once."""
+"""The records that a batch touches: fetched many at a time, then each decoded, worked on and written once."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ RECORD = b"R"
 MAX_ROW_BYTES = 8 * 1024 * 1024
 FULL_ROW_BYTES = 16 * 1024 * 1024
 """A record this large takes no more events, so that its row always fits in a changelog message."""
+ROWS_AT_ONCE = 64
 
 decode_record = decoder(Record).decode
 
@@ -42,10 +44,15 @@ class Visit(Struct, gc=False):
     """Bytes of writes since `row`, which the record keeps too."""
 
 
-def visits(state: State, names: list[str]) -> Iterator[Visit]:
-    """One record at a time, so that it stays in the processor's cache. No name may come twice."""
+def visits(state: State, names: list[str], go_on: Callable[[Visit], bool] | None = None) -> Iterator[Visit]:
+    """One record at a time, so that it stays in the processor's cache. No name may come twice.
+
+    `go_on` is asked after each, once it is saved.
+    """
     keys = [name.encode() for name in names]
-    for name, key, row in zip(names, keys, state.get_many([RECORD + key for key in keys]), strict=True):
+    runs = (keys[start : start + ROWS_AT_ONCE] for start in range(0, len(keys), ROWS_AT_ONCE))
+    rows = chain.from_iterable(state.get_many([RECORD + key for key in run]) for run in runs)
+    for name, key, row in zip(names, keys, rows, strict=True):
         visit = Visit(name, key, row)
         if row is not None:
             try:
@@ -57,6 +64,8 @@ def visits(state: State, names: list[str]) -> Iterator[Visit]:
         yield visit
         if visit.unsaved:
             save(state, visit)
+        if go_on and not go_on(visit):
+            return
 
 
 def close_full(visit: Visit) -> None:

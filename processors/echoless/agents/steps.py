@@ -1,5 +1,7 @@
 """Run one input through the core, and turn what it decided into messages, timers and rows."""
 
+from collections.abc import Iterator
+
 import structlog
 from msgspec.structs import replace
 
@@ -42,6 +44,17 @@ class Steps:
         self.expiry = Expiry(state)
         self.publisher = Publisher(plan, partition)
         self.nothing = Entity("", "record", {}, {}, frozenset(), frozenset(), Policy(), plan.rules)
+        self.spent = 0
+        """Bytes of rows, writes, dead letters and cases so far. Any other result is about as large as its cause."""
+
+    def within(self, limit: float, names: list[str]) -> Iterator[Visit]:
+        """Visit these records until `spent` passes the limit: the first of them, at least."""
+
+        def go_on(visit: Visit) -> bool:
+            self.spent += len(visit.row or b"")
+            return self.spent < limit
+
+        return visits(self.state, names, go_on)
 
     def begin(self, visit: Visit, now: float, entity: str | None, key: str | None, account: str | None = None) -> Step:
         record = visit.record or Record(entity, key, account)
@@ -141,6 +154,7 @@ class Steps:
             assert end.writes is not None
             value = dumps(write)
             visit.written += len(value)
+            self.spent += len(value)
             if len(value) <= MAX_MESSAGE_BYTES:
                 out.append((self.plan.topics.links if step.entity.linked else end.writes, BY_KEY, key, value, None))
             else:
@@ -152,11 +166,13 @@ class Steps:
         return all_sent
 
     def publish_cases(self, step: Step, key: bytes, out: list[Output]) -> None:
-        out += [self.publisher.dead_letter(step, key, found) for found in step.findings.values() if not found.quiet]
+        made = [self.publisher.dead_letter(step, key, found) for found in step.findings.values() if not found.quiet]
         for case, resolution in step.updated.values():
-            out.append(self.publisher.case(step, case, resolution))
+            made.append(self.publisher.case(step, case, resolution))
             if resolution is not None:
                 self.expiry.wake(CLOSED_CASE + case.case_id, step.now + step.rules(case.system).keep_closed_cases)
+        self.spent += sum(len(value or b"") for _, _, _, value, _ in made)
+        out += made
 
 
 def rebuild(visit: Visit, spoiled: Record) -> Record:

@@ -29,6 +29,10 @@ from echoless.formats.base import Message
 from echoless.topology import Plan
 
 BATCH_MESSAGES = 20_000
+GROWTH = 3
+"""How much larger than a full batch its outputs and rows may be, before the rest of it waits for the next commit."""
+LEAST_SHARE = 12
+"""Each partition has room for a twelfth of a batch even so, and so a flood in one holds up no other."""
 IDLE_WAIT = 0.02
 TICK = 2.0
 SHOW_EVERY = 0.5
@@ -145,7 +149,7 @@ class Session:
         """Only between batches: it starts every partition again from what has been handled."""
         changed = False
         for task in self.tasks.values():
-            ready = task.agent is not None and not task.agent.is_full()
+            ready = task.agent is not None and not task.unhandled and not task.agent.is_full()
             changed, task.fetching = changed or ready != task.fetching, ready
         if changed:
             self.fetched.clear()
@@ -171,15 +175,18 @@ class Session:
     def decide(self, assignment: Assignment, now: float) -> Iterator[Part]:
         own: list[Output] = []
         batch, reached = self.next_batch(now, own)
+        room: float = self.pace.batch_bytes * GROWTH
         for place, task in assignment.tasks.items():
             if task.agent is None:
                 continue
             out: list[Output] = []
             was = task.offset
-            if messages := batch.get(place):
-                task.agent.handle(messages, now, out)
+            if messages := task.unhandled or batch.get(place):
+                task.agent.room = given = max(room, self.pace.batch_bytes / LEAST_SHARE)
+                task.unhandled = task.agent.handle(messages, now, out) or []
                 task.offset = messages[-1].source.offset + 1
-            task.offset = reached.get(place, task.offset)
+                room -= given - task.agent.room
+            task.offset = task.unhandled[0].source.offset if task.unhandled else reached.get(place, task.offset)
             task.agent.poll(now, out)
             if task.offset != was or task.state.staged or out:
                 yield task, out

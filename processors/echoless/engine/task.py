@@ -13,6 +13,7 @@ from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
 from echoless.engine.cluster import Place
 from echoless.engine.rocks import RocksStore
 from echoless.errors import EcholessError
+from echoless.formats.base import Message
 
 CHECKPOINT = b"\0checkpoint"
 """The last changelog message of each commit."""
@@ -61,6 +62,8 @@ class Task:
     agent: Agent | None = None
     """None until the state is restored."""
     fetching: bool = False
+    unhandled: list[Message] = field(default_factory=list)
+    """What the agent had no room for. No more is fetched until it has."""
     vouched: bool = False
     """The group's offset was committed by a worker, and not set by a tool."""
     whole_at: float = 0
