@@ -10,7 +10,8 @@ from functools import partial
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from echoless.engine.cluster import Cluster, patiently
+from echoless.engine.cluster import Cluster
+from echoless.engine.patience import patiently
 from tests.chaos.fleet import wait_for
 from tests.chaos.launcher import STEPS
 from tests.chaos.systems import SYSTEMS
@@ -150,7 +151,8 @@ def add_partition(run, seat, random):
         with suppress(KafkaException):
             if len(run.systems.producer.list_topics(topic, timeout=10).topics[topic].partitions) == width:
                 return True
-            run.admin.create_partitions([NewPartitions(topic, width)])[topic].result()
+            run.admin.list_topics(timeout=10)  # Or it may go on taking a dead broker for the controller.
+            run.admin.create_partitions([NewPartitions(topic, width)], request_timeout=5)[topic].result()
         return False
 
     wait_for(grown, f"{topic} to grow")

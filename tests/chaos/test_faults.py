@@ -4,7 +4,8 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from echoless.engine import commit
-from echoless.engine.cluster import Cluster, detached
+from echoless.engine.cluster import Cluster
+from echoless.engine.patience import detached
 from echoless.engine.task import Task
 from echoless.errors import Unavailable
 from tests.chaos.faults import FAULTS
@@ -52,17 +53,21 @@ def test_no_call_waits_for_ever_for_a_dead_coordinator(kafka, monkeypatch):
     def send(producer, task):
         commit.commit(producer, membership, [(task, [("orphan", number, None, b"x", None) for number in range(3)])])
 
-    dead = cluster.describe_group("orphan").coordinator.id
+    dead, misled = cluster.describe_group("orphan").coordinator.id, Cluster(kafka.brokers, {})
+    # Kafka names any live broker as the controller. A client that has never been connected to it misses its death.
+    while misled.admin.list_topics(timeout=30).controller_id != dead:
+        misled = Cluster(kafka.brokers, {})
     send(producer, task)
     kafka.kill(dead)
     try:
         wait_for(lambda: dead not in cluster.admin.list_topics(timeout=30).brokers, "the broker to be missed")
         assert cluster.describe_group("orphan").coordinator.id != dead
+        assert misled.identities(["orphan"]) == cluster.identities(["orphan"])
         send(producer, None)
         task.offset = 2
         with suppress(Unavailable):
             detached(lambda: send(producer, task)).result(60)
         send(cluster.producer("orphan"), task)
-        assert cluster.group_offsets("orphan", [("orphan", 0)]) == {("orphan", 0): 2}
+        wait_for(lambda: cluster.group_offsets("orphan", [("orphan", 0)]) == {("orphan", 0): 2}, "the offset")
     finally:
         kafka.start(dead)

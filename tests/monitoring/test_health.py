@@ -13,9 +13,10 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 
 from echoless import metrics
 from echoless.engine import assignment, commit, launch, monitor, vitals
-from echoless.engine.cluster import Cluster, Unreachable
+from echoless.engine.cluster import Cluster
 from echoless.engine.logs import configure_logs
 from echoless.engine.monitor import Monitor, addresses
+from echoless.engine.patience import Unreachable
 from echoless.engine.tail import Tail
 from echoless.errors import EcholessError, UsageError
 from echoless.topology import load

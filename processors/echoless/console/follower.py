@@ -16,7 +16,8 @@ from confluent_kafka.admin import OffsetSpec
 from echoless.codec import UNREADABLE
 from echoless.console.activity import BUCKET, KEPT, Activity
 from echoless.console.index import KEPT_DECISIONS, Index
-from echoless.engine.cluster import CLOSE_WAIT, Place
+from echoless.engine.cluster import Place
+from echoless.engine.patience import CLOSE_WAIT
 from echoless.engine.tail import Tail
 from echoless.errors import Unavailable
 from echoless.operate.lag import lag

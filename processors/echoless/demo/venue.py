@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -22,7 +22,8 @@ from echoless.agents.base import Stage
 from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
 from echoless.engine import topics
-from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.cluster import Cluster, Place
+from echoless.engine.patience import TIMEOUT
 from echoless.engine.worker import Worker
 from echoless.errors import EcholessError
 from echoless.operate.sync import Sync
@@ -80,9 +81,6 @@ class BuiltInCluster(Cluster):
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         return {topic: topic for topic in topics}
-
-    def find_leaders(self, topics: Iterable[str]) -> list[Future[Any]]:
-        return []  # It never answers that, and its one broker leads everything.
 
     def _make(self, client: Any, tuning: dict[str, Any], fixed: dict[str, Any]) -> Any:
         if client is not Producer:
@@ -164,4 +162,4 @@ def _topics(plan: Plan) -> list[str]:
 
 def _remove(cluster: Cluster, plan: Plan) -> None:
     wait(cluster.admin.delete_consumer_groups([f"{plan.name}.guard"], request_timeout=TIMEOUT).values())
-    wait(cluster.admin.delete_topics(_topics(plan), request_timeout=TIMEOUT).values())
+    cluster.ask(cluster.admin.delete_topics, _topics(plan))

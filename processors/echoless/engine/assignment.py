@@ -7,8 +7,9 @@ import structlog
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from echoless.agents.base import Stage
-from echoless.engine.cluster import TIMEOUT, Cluster, Place
+from echoless.engine.cluster import Cluster, Place
 from echoless.engine.drain import Drain
+from echoless.engine.patience import TIMEOUT
 from echoless.engine.rocks import Stores
 from echoless.engine.tail import Tail
 from echoless.engine.task import Task

@@ -2,14 +2,12 @@
 
 import os
 import re
-import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent import futures
 from concurrent.futures import Future
 from functools import partial
-from threading import Lock, Thread
-from typing import Any, TypeVar
+from threading import Lock
+from typing import Any
 
 import structlog
 from confluent_kafka import (
@@ -23,80 +21,24 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConsumerGroupDescription, OffsetSpec
 
-from echoless.errors import EcholessError, Unavailable
+from echoless.engine.patience import (
+    ATTEMPT,
+    CLOSE_WAIT,
+    TIMEOUT,
+    UNANSWERED,
+    Unreachable,
+    detached,
+    patiently,
+)
+from echoless.errors import EcholessError
 
 ENVIRONMENT = "ECHOLESS_KAFKA_"
 SECRET = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
-TIMEOUT = 30
-ATTEMPT = 5
-"""Seconds for a request that may have gone to a dead leader, and is then made again."""
 FIRST_CONTACT = 2
 MAX_INTERNAL_BYTES = 64 * 1024 * 1024
-ELECTING = {
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.FENCED_LEADER_EPOCH,
-    KafkaError.UNKNOWN_LEADER_EPOCH,
-    KafkaError._NOENT,
-}
-"""A partition that is new, or whose broker has just died, answers so for a moment."""
-PASSING = ELECTING | {
-    KafkaError._TRANSPORT,
-    KafkaError._TIMED_OUT,
-    KafkaError._TIMED_OUT_QUEUE,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError._MAX_POLL_EXCEEDED,
-    KafkaError.REQUEST_TIMED_OUT,
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-}
-"""A client recovers from these by itself, and skips nothing."""
-CLOSE_WAIT = 3
 
-# The next holder of the producer's ID aborts it, or else its timeout does.
-warnings.filterwarnings("ignore", "Producer abort_transaction failed during close")
-
-Answer = TypeVar("Answer")
 Place = tuple[str, int]
 """A topic and a partition."""
-
-
-class Unreachable(Unavailable):
-    """No broker answers. A running worker waits for one; anything else gives up."""
-
-
-def patiently(attempt: Callable[[], Answer]) -> Answer:
-    """Try for as long as it takes the cluster to get over the death of one broker."""
-    deadline = time.monotonic() + TIMEOUT
-    while True:
-        try:
-            return attempt()
-        except KafkaException as failure:
-            if failure.args[0].code() not in PASSING or time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
-
-
-def detached(call: Callable[[], Answer]) -> Future[Answer]:
-    """For a call that may never return. Unlike an executor's thread, this one does not hold up the process's exit."""
-    answer: Future[Answer] = Future()
-
-    def run() -> None:
-        try:
-            answer.set_result(call())
-        except Exception as error:
-            answer.set_exception(error)
-
-    Thread(target=run, daemon=True).start()
-    return answer
-
-
-def close(*clients: Consumer | Producer) -> None:
-    """Leave the group, or abort what is open. If that fails or takes long, the brokers' timeouts do the same."""
-    futures.wait([detached(client.close) for client in clients], CLOSE_WAIT)
 
 
 def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
@@ -121,6 +63,7 @@ class Cluster:
         self._denied = False
         self._onlookers: dict[str, Consumer] = {}
         self._asking = Lock()
+        self._finding: Future[Any] | None = None
         self.admin: AdminClient = self._make(AdminClient, {}, {"error_cb": self._note_error})
 
     def _note_error(self, error: KafkaError) -> None:
@@ -158,8 +101,11 @@ class Cluster:
             raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {why}") from None
 
     def topics(self, timeout: float = 10) -> dict[str, int]:
-        """Every topic, with its number of partitions. A first contact that every broker refuses fails early."""
-        for wait in (timeout,) if self._reached else (min(FIRST_CONTACT, timeout), timeout):
+        """Every topic, with its number of partitions. A first contact that every broker refuses fails early.
+
+        This is also how the admin client learns that a leader, or the broker that it takes for the controller, is dead.
+        """
+        for wait in (timeout if self._reached else min(FIRST_CONTACT, timeout), timeout):
             try:
                 found = self.admin.list_topics(timeout=wait).topics
             except KafkaException:
@@ -169,7 +115,7 @@ class Cluster:
                         f"Kafka at {self.brokers} refused the login: check {ENVIRONMENT}SASL_USERNAME,"
                         f" {ENVIRONMENT}SASL_PASSWORD and {ENVIRONMENT}SASL_MECHANISM"
                     ) from None
-                if self._all_down:
+                if self._all_down and not self._reached:
                     break
             else:
                 self._reached = True
@@ -225,10 +171,22 @@ class Cluster:
         producer.init_transactions(TIMEOUT)
         return producer
 
-    def find_leaders(self, topics: Iterable[str]) -> list[Future[Any]]:
-        """The admin client does not look again by itself, however often a former leader refuses it."""
-        names = list(set(topics))
-        return [*self.admin.describe_topics(TopicCollection(names), request_timeout=ATTEMPT).values()] if names else []
+    def ask(self, request: Callable[..., dict[Any, Future[Any]]], about: Any, **options: Any) -> dict[Any, Future[Any]]:
+        """Make one of the admin client's requests, until it reaches a live broker. Every answer is then in."""
+
+        def attempt() -> dict[Any, Future[Any]]:
+            answers = request(about, request_timeout=ATTEMPT, **options)
+            for answer in answers.values():
+                if (failure := answer.exception()) and failure.args[0].code() in UNANSWERED:
+                    raise failure
+            return answers
+
+        return patiently(attempt, self.topics)
+
+    def find_leaders(self) -> None:
+        """Without waiting. The admin client does not look again by itself, however often a former leader refuses it."""
+        if self._finding is None or self._finding.done():
+            self._finding = detached(self.topics)
 
     def ask_offsets(self, places: Iterable[Place], spec: OffsetSpec | None = None) -> dict[Place, Future[Any]]:
         """The ends, by default, without waiting for the answers.
@@ -251,10 +209,9 @@ class Cluster:
         wanted = list(places)
 
         def attempt() -> dict[Place, int]:
-            futures.wait(self.find_leaders(topic for topic, _ in wanted))
             return {place: answer.result().offset for place, answer in self.ask_offsets(wanted, spec).items()}
 
-        return patiently(attempt)
+        return patiently(attempt, self.topics)
 
     def starts(self, places: Iterable[Place]) -> dict[Place, int]:
         return self.offsets(places, OffsetSpec.earliest())
@@ -289,5 +246,5 @@ class Cluster:
 
     def identities(self, topics: Iterable[str]) -> dict[str, str]:
         """An ID for each topic, which changes if it is deleted and made again."""
-        answers = self.admin.describe_topics(TopicCollection(list(topics)), request_timeout=TIMEOUT)
+        answers = self.ask(self.admin.describe_topics, TopicCollection(list(topics)))
         return {topic: str(answer.result().topic_id) for topic, answer in answers.items()}

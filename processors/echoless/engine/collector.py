@@ -84,7 +84,8 @@ class Workers(Collector):
         starts = self.cluster.ask_offsets((place for place, at in offsets.items() if at < 0), OffsetSpec.earliest())
         done = futures.wait([*ends.values(), *starts.values()], LAG_WAIT).done
         known = {answer: answer.result().offset for answer in done if answer.exception() is None}
-        self.cluster.find_leaders(place[0] for place, end in ends.items() if end not in known)
+        if not known.keys() >= {*ends.values()}:
+            self.cluster.find_leaders()
         for place, end in ends.items():
             at = known.get(starts[place]) if place in starts else offsets[place]
             if end in known and at is not None:

@@ -10,7 +10,8 @@ from typing import Any
 from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Output
-from echoless.engine.cluster import Cluster, Place, Unreachable, detached
+from echoless.engine.cluster import Cluster, Place
+from echoless.engine.patience import Unreachable, detached
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 

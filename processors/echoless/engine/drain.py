@@ -24,7 +24,7 @@ class Drain:
             if not answer.done():
                 continue
             if answer.exception() is not None:
-                self.cluster.find_leaders([place[0]])
+                self.cluster.find_leaders()
                 del self._asked[place]
             elif max(offsets[place], 0) >= answer.result().offset:
                 self.drained[place] = at

@@ -19,8 +19,9 @@ from echoless.agents.control import Control
 from echoless.core.inputs import Source, Tick
 from echoless.core.step import Signal
 from echoless.engine.assignment import Assignment
-from echoless.engine.cluster import PASSING, Cluster, Place, close
+from echoless.engine.cluster import Cluster, Place
 from echoless.engine.commit import Pace, Part, commit
+from echoless.engine.patience import PASSING, close
 from echoless.engine.rocks import Stores
 from echoless.engine.tail import Tail, fetch
 from echoless.engine.task import Task

@@ -7,7 +7,8 @@ from typing import Any, Self
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from echoless.agents.control import Control
-from echoless.engine.cluster import PASSING, Cluster, Place, Unreachable, close
+from echoless.engine.cluster import Cluster, Place
+from echoless.engine.patience import PASSING, Unreachable, close
 from echoless.topology import Plan
 
 STALL = 180

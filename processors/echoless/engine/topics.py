@@ -1,14 +1,14 @@
 """Create the topics that a topology needs, and refuse those that would break a guarantee."""
 
 import time
-from concurrent.futures import wait
 from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, NewTopic, ResourceType
 
 from echoless.agents.base import Stage
-from echoless.engine.cluster import ATTEMPT, MAX_INTERNAL_BYTES, TIMEOUT, Cluster, patiently
+from echoless.engine.cluster import MAX_INTERNAL_BYTES, Cluster
+from echoless.engine.patience import ATTEMPT, TIMEOUT, patiently
 from echoless.errors import EcholessError
 from echoless.topology import Plan
 
@@ -71,7 +71,7 @@ def ensure(cluster: Cluster, plan: Plan, stages: list[Stage]) -> None:
     missing = to_create(plan, wanted, existing)
     if not missing:
         return
-    for name, answer in cluster.admin.create_topics(missing, operation_timeout=TIMEOUT).items():
+    for name, answer in cluster.ask(cluster.admin.create_topics, missing).items():
         try:
             answer.result()
         except KafkaException as error:
@@ -88,12 +88,11 @@ def configs(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
     asked = [ConfigResource(ResourceType.TOPIC, name) for name in topics]
 
     def attempt() -> dict[str, dict[str, str]]:
-        wait(cluster.find_leaders(topics))  # And so a broker that is alive.
         answers = cluster.admin.describe_configs(asked, request_timeout=ATTEMPT).items()
         return {topic.name: {name: entry.value for name, entry in answer.result().items()} for topic, answer in answers}
 
     try:
-        return patiently(attempt)
+        return patiently(attempt, cluster.topics)
     except KafkaException as error:
         raise EcholessError(f"cannot read the settings of {', '.join(topics)}: {error.args[0].str()}") from None
 

@@ -11,7 +11,8 @@ from echoless.agents.control import Control
 from echoless.agents.pipeline import guard_stages
 from echoless.delivery.service import Delivery, delivered
 from echoless.engine import layout, topics
-from echoless.engine.cluster import TIMEOUT, Cluster
+from echoless.engine.cluster import Cluster
+from echoless.engine.patience import TIMEOUT
 from echoless.errors import EcholessError
 from echoless.topology import Plan
 
@@ -67,7 +68,7 @@ class Doctor:
         unread = (theirs | {own.dead_letter, own.decisions, own.cases}) - {t for s in self.stages for t in s.topics}
         unread |= set() if self.plan.alert_webhook else {own.alerts}
         asked = TopicCollection(list(self.wanted))
-        answers = self.cluster.admin.describe_topics(asked, include_authorized_operations=True, request_timeout=TIMEOUT)
+        answers = self.cluster.ask(self.cluster.admin.describe_topics, asked, include_authorized_operations=True)
         for name, answer in answers.items():
             needed = ["DESCRIBE_CONFIGS"] + ([] if name in unread else ["READ"])
             if self.wanted[name].written or (name == own.receipts and delivered(self.plan)):
@@ -89,9 +90,7 @@ class Doctor:
         if not missing:
             return
         unfit: dict[tuple[Check, str], list[str]] = {}
-        for name, answer in self.cluster.admin.create_topics(
-            missing, validate_only=True, request_timeout=TIMEOUT
-        ).items():
+        for name, answer in self.cluster.ask(self.cluster.admin.create_topics, missing, validate_only=True).items():
             if (failure := answer.exception()) and (error := failure.args[0]).code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 denied = error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
                 why: tuple[Check, str] = ("permissions", "it needs CREATE") if denied else ("topics", error.str())
@@ -101,7 +100,7 @@ class Doctor:
 
     def replication(self, configs: dict[str, dict[str, str]]) -> Iterator[Finding]:
         """Judged by what the cluster could give, so one broker for development is no finding."""
-        brokers = len(self.cluster.admin.describe_cluster(request_timeout=TIMEOUT).result().nodes)
+        brokers = len(self.cluster.admin.list_topics(timeout=TIMEOUT).brokers)
         copies = self.plan.replication or min(brokers, SAFE_COPIES)
         for name, config in configs.items():
             partitions, in_sync = self.described[name].partitions, int(config["min.insync.replicas"])

@@ -10,8 +10,9 @@ from aiokafka.errors import KafkaError as FetchError
 from confluent_kafka import KafkaError, KafkaException
 from faust.transport.drivers import aiokafka as driver
 
-from echoless.engine.cluster import TIMEOUT, Place, Unreachable
+from echoless.engine.cluster import Place
 from echoless.engine.faust_host.member import Fetched, Lease
+from echoless.engine.patience import TIMEOUT, Unreachable
 from echoless.engine.session import BATCH_MESSAGES
 
 FETCH_WAIT_MS = 100
