@@ -1,6 +1,6 @@
 """One partition's gate: which stops are in force, and the counts that may set another."""
 
-from collections import Counter
+from collections import defaultdict
 from math import inf
 
 from echoless.agents.base import Output
@@ -33,7 +33,7 @@ class FlowGate:
         self.lifted = lifted
         """Stops released on this partition, though the control topic may still show them."""
         self.now = 0.0
-        self.counts: Counter[Count] = Counter()
+        self.counts: defaultdict[Count, int] = defaultdict(int)
         self.urgent = False
         self.signals: list[Signal] = []
         self.out: list[Output] = []

@@ -107,7 +107,7 @@ class GuardAgent(Agent):
             self.take(events, seen, limit, out)
         steps.expiry.flush()
         self.room = limit - steps.spent
-        if gate.signals or (gate.counts and (gate.urgent or gate.counts.total() >= COUNTS_PER_REPORT)):
+        if gate.signals or (gate.counts and (gate.urgent or sum(gate.counts.values()) >= COUNTS_PER_REPORT)):
             watch.report(self.plan, gate.signals, list(gate.counts.items()), out)
             gate.signals, gate.urgent = [], False
             gate.counts.clear()

@@ -4,8 +4,6 @@ from collections import defaultdict
 from typing import Any, Literal
 from urllib.parse import quote
 
-import orjson
-
 from echoless import metrics
 from echoless.agents.base import BY_KEY, Output
 from echoless.codec import dumps
@@ -85,7 +83,7 @@ class Publisher:
             decision["cases"] |= {case_id(step, finding): finding.reason for finding in step.findings.values()}
         if why is not None:
             decision["why"] = why
-        return self.topics.decisions, self.partition, key, orjson.dumps(decision), None
+        return self.topics.decisions, self.partition, key, dumps(decision), None
 
     def dead_letter(self, step: Step, key: bytes, finding: Finding) -> Output:
         record = step.record

@@ -78,6 +78,7 @@ class Watch(Agent):
             log.warning("alert", **{name: value for name, value in alert.items() if value and name != "link"})
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
+        changed: dict[Count, None] = {}
         for message in messages:
             try:
                 received: Report = _decode(message.value or b"")
@@ -88,8 +89,9 @@ class Watch(Agent):
                 self.raise_alert(signal, now, out)
             for count, amount in received.counts:
                 self.meter.add(count, amount)
-            for count, _ in received.counts:
-                self.check(count, now, out)
+                changed[count] = None
+        for count in changed:
+            self.check(count, now, out)
         for stop in [*self.control.flow_stops.values(), *self.control.record_stops.values()]:
             if stop.until is not None and stop.until + REMIND < now:
                 self.control.put_stop(stop.scope, None, out)

@@ -1,6 +1,6 @@
 """The way into the core. Every input is observed, and then Write runs."""
 
-from collections.abc import Collection
+from functools import cache
 
 from echoless.core import (
     action_commands,
@@ -142,11 +142,9 @@ def finish(step: Step, end: End | None = None, cause: Change | None = None, rele
     elif record.deleted_at is None:
         record.deleted_at = step.now
         step.wake(step.now + step.entity.rules.tombstone_window)
-    step.outcome = step.outcome or outcome_of(step.verdicts.values())
+    step.outcome = step.outcome or outcome_of(frozenset(step.verdicts.values()))
 
 
-def outcome_of(verdicts: Collection[Verdict]) -> Outcome:
-    for verdict, outcome in OUTCOMES.items():
-        if verdict in verdicts:
-            return outcome
-    return "unchanged"
+@cache
+def outcome_of(verdicts: frozenset[Verdict]) -> Outcome:
+    return next((outcome for verdict, outcome in OUTCOMES.items() if verdict in verdicts), "unchanged")

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, repeat
+from operator import sub
 
 from echoless.topology import End, Entity, Rules
 
@@ -42,10 +43,10 @@ class Meter:
 
     def peak(self, entity: str, system: str, kinds: tuple[str, ...], bucket: int) -> int:
         """The count in the fullest minute that includes `bucket`: partitions and workers do not report in order."""
-        flows = [self._buckets.get((entity, system, kind), {}) for kind in kinds]
-        near = (sum(flow.get(at, 0) for flow in flows) for at in range(bucket - PER_MINUTE + 1, bucket + PER_MINUTE))
-        sums = [0, *accumulate(near)]
-        return max(sums[at + PER_MINUTE] - sums[at] for at in range(PER_MINUTE))
+        near = range(bucket - PER_MINUTE + 1, bucket + PER_MINUTE)
+        flows = [map(flow.get, near, repeat(0)) for kind in kinds if (flow := self._buckets.get((entity, system, kind)))]
+        sums = [0, *accumulate(map(sum, zip(*flows, strict=True)))]
+        return max(map(sub, sums[PER_MINUTE:], sums), default=0)
 
     def breaches(self, entity: Entity, end: End, kind: str, bucket: int) -> Iterator[Breach]:
         """The limits that this flow is over, in a minute that includes `bucket`."""

@@ -100,21 +100,23 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
     """Give one field its verdict, or add it to `edited` with its base. False leaves it as it was, version and all."""
     form, record, raw = end.forms[field], step.record, change.data[field]
     base, landed = side.report.get(field, MISSING), None
+    has_moved = key != key_of(form, base)
     if side.pending:
         queue = [write for write in side.pending if field in write.data]
-        if key != key_of(form, base):
+        if has_moved:
             side.moved[field] = record.seq
-        landed = next((w for w in reversed(queue) if w.has_landed(change)), None)
+        for write in queue:
+            landed = write if write.has_landed(change) else landed
         if landed is not None:
             base = landed.data[field]
             queue = queue[queue.index(landed) + 1 :]
             confirm(step, side, landed, field, change.happened_at)
-            if key == key_of(form, base):
+            if not (has_moved := key != key_of(form, base)):
                 step.verdicts[field] = "echo"
                 return True
         if base is MISSING and change.op == "snapshot":
             queue = []  # It may have held this before our writes, which are then still to land.
-        if key != key_of(form, base):
+        if has_moved:
             for write in queue:
                 if key == key_of(form, write.data[field]) and not is_later(write.landed, change.version):
                     for sent in (
@@ -134,7 +136,7 @@ def classify(step: Step, end: End, side: Side, change: Change, field: str, key: 
                 altered(step, end, field, raw, base)
                 return True
 
-    if key == key_of(form, base):
+    if not has_moved:
         step.verdicts[field] = "unchanged"
     elif key == key_in(form, record.agreed.get(field, MISSING)):
         step.verdicts[field] = "agreed"
