@@ -42,7 +42,7 @@ def test_every_kind_of_fault_on_three_brokers(kafka, tmp_path):
     assert verdict.misses == {}, verdict.exits
 
 
-def test_no_call_waits_for_ever_for_a_dead_coordinator(kafka, monkeypatch):
+def test_no_call_hangs_or_answers_wrongly_when_a_broker_is_lost(kafka, monkeypatch):
     """The producer has got over the death in every other way, so nothing makes it look for the coordinator again."""
     monkeypatch.setattr(commit, "GIVE_UP", 5)
     cluster = Cluster(kafka.brokers, {})
@@ -58,8 +58,12 @@ def test_no_call_waits_for_ever_for_a_dead_coordinator(kafka, monkeypatch):
     while misled.admin.list_topics(timeout=30).controller_id != dead:
         misled = Cluster(kafka.brokers, {})
     send(producer, task)
+    stale, places = Cluster(kafka.brokers, {}), [("orphan", number) for number in range(3)]
+    wait_for(lambda: cluster.ends(places) == dict.fromkeys(places, 2), "the commit's markers")
+    stale.topics()
     kafka.kill(dead)
     try:
+        assert stale.ends(places) == dict.fromkeys(places, 2)
         wait_for(lambda: dead not in cluster.admin.list_topics(timeout=30).brokers, "the broker to be missed")
         assert cluster.describe_group("orphan").coordinator.id != dead
         assert misled.identities(["orphan"]) == cluster.identities(["orphan"])

@@ -125,7 +125,7 @@ def test_a_partition_is_drained_only_up_to_an_end_that_it_has_reached():
 
     drain = Drain(SimpleNamespace(ask_offsets=ask_offsets, find_leaders=list))
     assert drain.marks({place: 5}, 100) == drain.marks({place: 5}, 110) == {place: 0}
-    asked[-1].set_result(SimpleNamespace(offset=9))
+    asked[-1].set_result(9)
     assert drain.marks({place: 8}, 120) == {place: 0}
     assert drain.marks({place: 9}, 130) == {place: 100}
     asked[-1].set_exception(TimeoutError())

@@ -11,6 +11,7 @@ from typing import Any
 
 import structlog
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -45,6 +46,21 @@ def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
     """ECHOLESS_KAFKA_SECURITY_PROTOCOL is librdkafka's security.protocol, and so on."""
     names = {name: name.removeprefix(ENVIRONMENT).lower() for name in environment if name.startswith(ENVIRONMENT)}
     return {(n if n == "log_level" else n.replace("_", ".")): environment[name] for name, n in names.items()}
+
+
+def offset_in(answer: Future[Any]) -> Future[int]:
+    """If a leader does not answer, librdkafka reports success and an offset that is none."""
+    offset: Future[int] = Future()
+
+    def settle(_: object) -> None:
+        if answer.exception() is None and answer.result().offset != OFFSET_INVALID:
+            offset.set_result(answer.result().offset)
+        else:
+            unanswered = KafkaException(KafkaError(KafkaError._TIMED_OUT, "a partition's leader does not answer"))
+            offset.set_exception(answer.exception() or unanswered)
+
+    answer.add_done_callback(settle)
+    return offset
 
 
 class Cluster:
@@ -188,7 +204,7 @@ class Cluster:
         if self._finding is None or self._finding.done():
             self._finding = detached(self.topics)
 
-    def ask_offsets(self, places: Iterable[Place], spec: OffsetSpec | None = None) -> dict[Place, Future[Any]]:
+    def ask_offsets(self, places: Iterable[Place], spec: OffsetSpec | None = None) -> dict[Place, Future[int]]:
         """The ends, by default, without waiting for the answers.
 
         Open transactions count: stopping at the last stable offset could miss committed messages beyond it.
@@ -198,7 +214,7 @@ class Cluster:
             return {}
         level = IsolationLevel.READ_UNCOMMITTED
         answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=ATTEMPT)
-        return {(where.topic, where.partition): answer for where, answer in answers.items()}
+        return {(where.topic, where.partition): offset_in(answer) for where, answer in answers.items()}
 
     def plain_producer(self) -> Producer:
         """For simulated systems, which like real ones send outside any transaction."""
@@ -209,7 +225,7 @@ class Cluster:
         wanted = list(places)
 
         def attempt() -> dict[Place, int]:
-            return {place: answer.result().offset for place, answer in self.ask_offsets(wanted, spec).items()}
+            return {place: answer.result() for place, answer in self.ask_offsets(wanted, spec).items()}
 
         return patiently(attempt, self.topics)
 

@@ -83,7 +83,7 @@ class Workers(Collector):
         ends = self.cluster.ask_offsets(offsets)
         starts = self.cluster.ask_offsets((place for place, at in offsets.items() if at < 0), OffsetSpec.earliest())
         done = futures.wait([*ends.values(), *starts.values()], LAG_WAIT).done
-        known = {answer: answer.result().offset for answer in done if answer.exception() is None}
+        known = {answer: answer.result() for answer in done if answer.exception() is None}
         if not known.keys() >= {*ends.values()}:
             self.cluster.find_leaders()
         for place, end in ends.items():

@@ -1,7 +1,6 @@
 """Up to when each partition has been read. Deadlines wait for this, so lag never makes one fire."""
 
 from concurrent.futures import Future
-from typing import Any
 
 from echoless.engine.cluster import Cluster, Place
 
@@ -16,7 +15,7 @@ class Drain:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.drained: dict[Place, float] = {}
-        self._asked: dict[Place, tuple[float, Future[Any]]] = {}
+        self._asked: dict[Place, tuple[float, Future[int]]] = {}
 
     def marks(self, offsets: dict[Place, int], now: float) -> dict[Place, float]:
         """Given the next offset to handle in each partition. Never blocks; 0 stands for not yet."""
@@ -26,7 +25,7 @@ class Drain:
             if answer.exception() is not None:
                 self.cluster.find_leaders()
                 del self._asked[place]
-            elif max(offsets[place], 0) >= answer.result().offset:
+            elif max(offsets[place], 0) >= answer.result():
                 self.drained[place] = at
                 del self._asked[place]
         answers = self.cluster.ask_offsets(offsets.keys() - self._asked.keys())
