@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from itertools import count
 from math import inf
 
 import pytest
@@ -10,6 +11,7 @@ from echoless.agents import guard, inbox
 from echoless.agents.control import Control
 from echoless.agents.guard import GuardAgent
 from echoless.agents.ingest import Ingest
+from echoless.agents.link import Linker
 from echoless.agents.state import MemoryStore, State
 from echoless.codec import dumps, loads
 from echoless.core.flows import Meter
@@ -19,6 +21,7 @@ from echoless.formats.base import Message
 from echoless.topology import load
 from tests.chaos.replay import differing
 from tests.chaos.systems import topology
+from tests.linking import desk
 
 T0 = 1.8e9
 PLAN = load(topology("t", 1))
@@ -40,11 +43,15 @@ def packed(*packs):
     return [Message(Source("t.inbox", 0, offset, T0), None, output[3]) for offset, output in enumerate(out)]
 
 
-def commits(messages, state, room, batch=lambda: 1000):
-    """Each commit's outputs. Every one has a new agent, as after a crash."""
+def new_guard(state):
+    return GuardAgent(PLAN, 0, state, Control("t.control"), Meter())
+
+
+def commits(messages, state, room, batch=lambda: 1000, start=new_guard):
+    """Each commit's outputs. By default every one has a new agent, as after a crash."""
     offset = 0
     while given := messages[offset : offset + batch()]:
-        agent, out = GuardAgent(PLAN, 0, state, Control("t.control"), Meter()), []
+        agent, out = start(state), []
         agent.room = room()
         offset += len(given) - len(agent.handle(given, T0, out))
         state.commit()
@@ -116,3 +123,32 @@ def test_ingest_leaves_messages_once_their_many_events_fill_the_room():
     agent.room = 1
     assert agent.handle(messages, T0, out) == messages[1:]
     assert len(inbox.unpack(out[0][3]).inputs) == 2
+
+
+@pytest.mark.parametrize("crash_at", [None, 1, 5])
+def test_the_linker_frees_many_parked_events_over_several_commits_and_keeps_their_order(crash_at):
+    plan = load(desk.topology(fields={"boss": {"type": "text", "refers_to": "thing"}}) | {"partitions": 1})
+    state = State(MemoryStore())
+
+    def person(number, key, **data):
+        return Change("thing", "crm", str(key), f"e{number}", "upsert", data, Source("crm.changes", 0, number, T0))
+
+    children = [person(key, key, name="x" * 1000, boss="0") for key in range(1, 101)]
+    linker = Linker(plan, state)
+    assert list(commits(packed((T0, children)), state, lambda: inf, start=lambda _: linker)) == [[]]
+    restarted = Linker(plan, state)
+    assert (restarted.handle([], T0, []), state.staged) == ([], {})
+
+    later = packed((T0, [person(0, 0, name="boss"), person(101, 100, name="edited")]))
+    turns = count()
+
+    def start(state):
+        nonlocal linker
+        linker = Linker(plan, state) if next(turns) == crash_at else linker
+        return linker
+
+    done = list(commits(later, state, lambda: 20_000, start=start))
+    passed = [[event.event_id for *_, value, _ in out for event in inbox.unpack(value).inputs] for out in done]
+    assert max(map(len, passed)) < 12
+    order = [event_id for part in passed for event_id in part]
+    assert (order[0], sorted(order[1:-1]), order[-1]) == ("e0", sorted(child.event_id for child in children), "e101")

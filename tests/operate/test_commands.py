@@ -12,7 +12,7 @@ from tests.operate import drills
 from tests.operate.drills import SIGNED
 from tests.operate.shop import FIELDS, Shop
 
-PLAIN = ("killed", "previewed", "single", "timed", "disputed", "bulk", "told", "late", "loaded", "gone")
+PLAIN = ("killed", "previewed", "single", "timed", "disputed", "bulk", "told", "late", "loaded", "gone", "heavy")
 ENTITIES = {name: {} for name in PLAIN} | {
     "looping": {"limits": {"chain_hops": 5}},
     "emptied": {"delete_by": ["crm"], "limits": {"deletes_per_minute": 2}},
@@ -79,6 +79,14 @@ def test_a_dry_run_shows_what_the_release_then_does(shop):
     assert shop.json("release", "previewed", *SIGNED)["commands"]["release"] == len(keys)
     planned = [(w["record"].split("/")[1], w["system"], w["values"]) for w in report["released"]["planned"]]
     assert shop.sends("previewed") == sorted(planned, key=lambda write: write[:2])
+
+
+def test_a_release_that_takes_several_ticks_waits_for_them_all(shop):
+    shop.run("stop", "heavy", "--reason", "drill")
+    for key in range(120):
+        shop.emit("crm", "heavy", key, {"name": "x" * 400_000})
+    shop.settle()
+    assert shop.json("release", "heavy", *SIGNED)["commands"]["release"] == 120
 
 
 def test_one_record_is_stopped_while_others_flow_and_the_trail_says_who_and_why(shop):

@@ -5,7 +5,7 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from echoless.agents import expiry, watch
+from echoless.agents import expiry, inbox, watch
 from echoless.agents.base import Agent, Output
 from echoless.agents.control import Control
 from echoless.agents.gate import FlowGate
@@ -23,8 +23,8 @@ from echoless.topology import End, Plan
 
 PROGRESS = b"M"
 RELEASES_PER_TICK = 5000
-BYTES_PER_TICK = 16 * 1024 * 1024
-"""Of timers' results, and again of releases'. It is fixed, so that the state does not depend on where batches end."""
+BYTES_PER_TICK = 48 * 1024 * 1024
+"""Of timers' results, and again of releases', in all partitions. So the state does not depend on where batches end."""
 UNCONFIRMED_CASES = 36
 """Overdue writes to one system, with nothing later confirmed, beyond which they are a backlog and not cases."""
 COUNTS_PER_REPORT = 50
@@ -68,7 +68,7 @@ class GuardAgent(Agent):
         self.shapes = {(end.entity, end.system): expiry.shape_of(end) for end in ends}
 
     def handle(self, messages: list[Message], now: float, out: list[Output]) -> list[Message]:
-        reading = Reading(self.state, messages)
+        reading = Reading(self.state, [message for message in messages if message.value], inbox.timed)
         return reading.leave(self.decide(reading.inputs, out))
 
     def count(self, totals: Tally) -> None:
@@ -165,7 +165,7 @@ class GuardAgent(Agent):
 
     def go_on_releasing(self, now: float, out: list[Output]) -> None:
         releasing, self.progress.releasing = self.progress.releasing, []
-        limit = self.steps.spent + BYTES_PER_TICK
+        limit = self.steps.spent + BYTES_PER_TICK / self.plan.partitions
         for release, reached in releasing:
             prefix = stopped_key(release.scope)
             rows = self.state.scan(stopped_key(release.scope, reached) + b"\0", prefix + b"\xff", RELEASES_PER_TICK)
@@ -219,7 +219,7 @@ class GuardAgent(Agent):
         closed = [name for name in due if name.startswith(CLOSED_CASE)]
         out += [(self.plan.topics.cases, self.partition, name[1:].encode(), None, None) for name in closed]
         waiting = {name: None for name in due if not name.startswith(CLOSED_CASE)}
-        for visit in steps.within(steps.spent + BYTES_PER_TICK, list(waiting)):
+        for visit in steps.within(steps.spent + BYTES_PER_TICK / self.plan.partitions, list(waiting)):
             del waiting[visit.name]
             if visit.record is not None and (visit.record.wake or inf) <= clock:
                 step = steps.begin(visit, now, None, None)

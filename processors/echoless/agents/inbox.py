@@ -49,6 +49,11 @@ def read(message: Message) -> Pack:
         return Pack(FORMAT, message.source.at, [invalid])
 
 
+def timed(message: Message) -> tuple[float, list[Input]]:
+    pack = read(message)
+    return pack.at, pack.inputs
+
+
 def require_format(found: int, what: str) -> None:
     if found > FORMAT:
         raise EcholessError(

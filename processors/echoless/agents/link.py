@@ -4,11 +4,16 @@ Its topic has one partition. A create passes it before it reaches its target, so
 to come later. Writes arrive as themselves, with a Kafka key, and everything else in the inbox's packs.
 """
 
+from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
+
 from echoless.agents import inbox, route
 from echoless.agents.base import Agent, Output
 from echoless.agents.link_in import Inbound
 from echoless.agents.link_out import Outbound
 from echoless.agents.link_table import Table
+from echoless.agents.reading import Reading
 from echoless.agents.state import State
 from echoless.codec import UNREADABLE, decoder, loads
 from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick
@@ -26,25 +31,31 @@ class Linker(Agent):
         self.outbound = Outbound(plan, state, self.table, self.onward)
         self.inbound = Inbound(plan, state, self.table, self.outbound, self.onward)
         self.marks: dict[str, dict[int, float]] = {topic: {} for topic in (*plan.sources, plan.topics.receipts)}
+        self.shelves = (self.table, self.inbound.lines, self.outbound.lanes)
         self.outbound.restore()
         self.inbound.restore()
 
-    def handle(self, messages: list[Message], now: float, out: list[Output]) -> None:
-        self.outbound.out = out
+    def handle(self, messages: list[Message], now: float, out: list[Output]) -> list[Message]:
+        self.outbound.out, reading = out, Reading(self.state, messages, inputs_of)
+        left: list[Input | Message] = []
         self.wake()
-        for message in messages:
-            if message.key is not None:
-                self.write(message)
-                self.wake()
-                continue
-            pack = inbox.read(message)
-            for event in pack.inputs:
-                self.take(event, pack.at, out)
-                self.wake()
-            self.forward(pack.at, out)
+        for at, inputs in groupby(reading.inputs, itemgetter(0)):
+            for _, event in inputs:
+                if left or self.table.woken or self.spent() >= self.room:
+                    left.append(event)
+                else:
+                    self.take(event, at, out)
+                    self.wake()
+            self.forward(at, out)
         self.forward(now, out)
-        for shelf in (self.table, self.inbound.lines, self.outbound.lanes):
+        self.room -= self.spent()
+        for shelf in self.shelves:
             shelf.flush()
+        return reading.leave(left, is_busy=bool(self.table.woken))
+
+    def spent(self) -> int:
+        """What has waited is passed on or written again, so the rows that are read stand for what they cause."""
+        return 2 * (self.inbound.lines.bytes_read + self.outbound.lanes.bytes_read)
 
     def write(self, message: Message) -> None:
         try:
@@ -54,8 +65,10 @@ class Linker(Agent):
         else:
             self.outbound.take(loads(value), len(value), message.source)
 
-    def take(self, event: Input, now: float, out: list[Output]) -> None:
-        if isinstance(event, Tick):
+    def take(self, event: Input | Message, now: float, out: list[Output]) -> None:
+        if isinstance(event, Message):
+            self.write(event)
+        elif isinstance(event, Tick):
             self.tick(event, now, out)
         elif isinstance(event, Settled):
             self.inbound.settle(event, now)
@@ -78,12 +91,15 @@ class Linker(Agent):
             self.inbound.take(event, event.key, now)
 
     def wake(self) -> None:
-        """One link can free events and writes that make further links."""
+        """One link can free events and writes that make further links. What there is no room for stays woken."""
         self.inbound.release()
-        while self.table.woken:
-            woken, self.table.woken = self.table.woken, {}
-            for name, advance in woken:
+        while (woken := self.table.woken) and self.spent() < self.room:
+            self.table.woken = {}
+            waiting = iter(woken)
+            for name, advance in waiting:
                 advance(name)
+                if self.spent() >= self.room:
+                    self.table.woken = dict.fromkeys(waiting) | self.table.woken
             self.inbound.release()
 
     def tick(self, tick: Tick, now: float, out: list[Output]) -> None:
@@ -102,5 +118,10 @@ class Linker(Agent):
         inbox.broadcast(self.plan, tick, now, out)
 
     def forward(self, now: float, out: list[Output]) -> None:
-        inbox.send(self.plan, [event for event in self.onward if not isinstance(event, Tick)], now, out)
-        self.onward.clear()
+        if self.onward:
+            inbox.send(self.plan, [event for event in self.onward if not isinstance(event, Tick)], now, out)
+            self.onward.clear()
+
+
+def inputs_of(message: Message) -> tuple[float, Sequence[Input | Message]]:
+    return inbox.timed(message) if message.key is None else (message.source.at, [message])

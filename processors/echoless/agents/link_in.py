@@ -282,8 +282,7 @@ class Inbound:
 
     def tick(self, clock: float) -> None:
         self.clock = clock
-        for name in [name for name, until in self.due.items() if until <= clock]:
-            self.advance(name)
+        self.table.woken |= {(name, self.advance): None for name, until in self.due.items() if until <= clock}
 
 
 def reported(line: Line) -> Values:

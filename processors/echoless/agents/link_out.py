@@ -254,8 +254,7 @@ class Outbound:
         for creates in list(self.creates.values()):
             while creates.running and (first := next(iter(creates.running.values())))[1] <= clock:
                 self.lose(first[0])
-        for name in [name for name, until in self.blocked.items() if until <= clock]:
-            self.advance(name)
+        self.table.woken |= {(name, self.advance): None for name, until in self.blocked.items() if until <= clock}
 
 
 def lane_name(system: str, record: str) -> str:

@@ -26,15 +26,18 @@ class Shelf(Generic[Row]):
     def __init__(self, state: State, prefix: bytes, shape: type[Row]) -> None:
         self.state, self.prefix, self.decode = state, prefix, decoder(shape).decode
         self.loaded: dict[str, Row | None] = {}
-        self.stored: set[str] = set()
+        self.stored: dict[str, bytes] = {}
         self.dirty: set[str] = set()
+        self.bytes_read = 0
+        """Since the last flush."""
 
     def get(self, name: str) -> Row | None:
         if name not in self.loaded:
             row = self.state.get(self.prefix + name.encode())
             self.loaded[name] = None if row is None else self.decode(row)
             if row is not None:
-                self.stored.add(name)
+                self.stored[name] = row
+                self.bytes_read += len(row)
         return self.loaded[name]
 
     def put(self, name: str, row: Row | None) -> None:
@@ -51,9 +54,10 @@ class Shelf(Generic[Row]):
 
     def flush(self) -> None:
         for name in sorted(self.dirty):
-            if (row := self.loaded[name]) is not None or name in self.stored:
-                self.state.put(self.prefix + name.encode(), None if row is None else dumps(row))
-        self.loaded, self.stored, self.dirty = {}, set(), set()
+            row = None if self.loaded[name] is None else dumps(self.loaded[name])
+            if row != self.stored.get(name):
+                self.state.put(self.prefix + name.encode(), row)
+        self.loaded, self.stored, self.dirty, self.bytes_read = {}, {}, set(), 0
 
 
 class Copy(Struct, omit_defaults=True):

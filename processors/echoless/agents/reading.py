@@ -1,38 +1,45 @@
-"""A batch from the inbox, which may take several commits to decide."""
+"""A batch of messages with many inputs in each, which may take several commits to get through."""
 
-from echoless.agents import inbox
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
 from echoless.agents.state import State
 from echoless.codec import dumps, loads
-from echoless.core.inputs import Input
 from echoless.formats.base import Message
 
-DECIDED = b"D"
-"""For each message at or after the partition's offset: which of its inputs have been decided already."""
+TAKEN = b"D"
+"""For each message at or after the partition's offset: which of its inputs have been taken already."""
+
+Item = TypeVar("Item")
 
 
-class Reading:
-    def __init__(self, state: State, messages: list[Message]) -> None:
-        self.state, self.messages = state, [message for message in messages if message.value]
-        self.packs = [inbox.read(message) for message in self.messages]
+class Reading(Generic[Item]):
+    def __init__(
+        self, state: State, messages: list[Message], read: Callable[[Message], tuple[float, Sequence[Item]]]
+    ) -> None:
+        self.state, self.messages, self.packs = state, messages, list(map(read, messages))
         # With the time, since a topic that is made again has the same offsets.
-        self.keys = [DECIDED + dumps((m.source.offset, p.at)) for m, p in zip(self.messages, self.packs, strict=True)]
+        self.keys = [TAKEN + dumps((m.source.offset, at)) for m, (at, _) in zip(messages, self.packs, strict=True)]
         self.rows = state.get_many(self.keys)
-        self.inputs: list[tuple[float, Input]] = []
-        """Those still to decide, each with its time."""
-        for pack, row in zip(self.packs, self.rows, strict=True):
-            decided = set(loads(row)) if row else ()
-            self.inputs += [(pack.at, event) for place, event in enumerate(pack.inputs) if place not in decided]
+        self.inputs: list[tuple[float, Item]] = []
+        """Those still to take, each with its time."""
+        for (at, items), row in zip(self.packs, self.rows, strict=True):
+            taken = set(loads(row)) if row else ()
+            self.inputs += [(at, item) for place, item in enumerate(items) if place not in taken]
 
-    def leave(self, left: list[Input]) -> list[Message]:
-        """Note that all but these are decided. Returns the messages from the first that holds one."""
-        undecided = set(map(id, left))
+    def leave(self, left: list[Item], is_busy: bool = False) -> list[Message]:
+        """Note that all but these are taken. Returns the messages from the first that holds one.
+
+        An agent that is still busy with what they caused keeps the last, at least.
+        """
+        untaken = set(map(id, left))
         rest: list[Message] = []
-        for message, pack, key, row in zip(self.messages, self.packs, self.keys, self.rows, strict=True):
+        for message, (_, items), key, row in zip(self.messages, self.packs, self.keys, self.rows, strict=True):
             kept = None
-            if left and (rest or not undecided.isdisjoint(map(id, pack.inputs))):
+            if rest or (left and not untaken.isdisjoint(map(id, items))) or (is_busy and message is self.messages[-1]):
                 rest.append(message)
-                decided = [place for place, event in enumerate(pack.inputs) if id(event) not in undecided]
-                kept = dumps(decided) if decided else None
+                taken = [place for place, item in enumerate(items) if id(item) not in untaken]
+                kept = dumps(taken) if taken else None
             if kept != row:
                 self.state.put(key, kept)
         return rest

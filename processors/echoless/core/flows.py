@@ -44,8 +44,8 @@ class Meter:
     def peak(self, entity: str, system: str, kinds: tuple[str, ...], bucket: int) -> int:
         """The count in the fullest minute that includes `bucket`: partitions and workers do not report in order."""
         near = range(bucket - PER_MINUTE + 1, bucket + PER_MINUTE)
-        flows = [map(flow.get, near, repeat(0)) for kind in kinds if (flow := self._buckets.get((entity, system, kind)))]
-        sums = [0, *accumulate(map(sum, zip(*flows, strict=True)))]
+        flows = filter(None, (self._buckets.get((entity, system, kind)) for kind in kinds))
+        sums = [0, *accumulate(map(sum, zip(*(map(flow.get, near, repeat(0)) for flow in flows), strict=True)))]
         return max(map(sub, sums[PER_MINUTE:], sums), default=0)
 
     def breaches(self, entity: Entity, end: End, kind: str, bucket: int) -> Iterator[Breach]:

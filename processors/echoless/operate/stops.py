@@ -1,7 +1,6 @@
 """Stopping a record or a flow, and releasing it."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ from typing import Literal
 
 from echoless.agents.base import Output
 from echoless.agents.control import Control
-from echoless.agents.guard import RELEASES_PER_TICK
 from echoless.core.inputs import Release, Source, Tick
 from echoless.core.record import Stop
 from echoless.errors import UsageError
-from echoless.messages import EXISTS, CaseMessage
+from echoless.messages import EXISTS, CaseMessage, DecisionMessage
 from echoless.operate import cases, lag
 from echoless.operate.effects import Effects, carry_out
 from echoless.operate.links import in_our_keys
@@ -137,13 +135,19 @@ def lift(sync: Sync, scope: Scope, signed: Signature, deletes: Deletes | None, p
     note = sync.address(signed.note(scope.name, "lift"))
     sent = sync.send([note, *releasing(sync, hold, signed, deletes)], ending(sync, hold.stop))
     sync.wait(sent.reached, progress)
+
+    def is_release(made: DecisionMessage) -> bool:
+        return made["op"] == "release" and made["actor"] == signed.by
+
     # A large flow is released a share at a time, one for each tick.
-    sizes = Counter(case["partition"] for case in hold.cases)
-    rounds = max(sizes.values(), default=0) // RELEASES_PER_TICK
-    for done in range(rounds):
-        progress("Releasing", done, rounds)
-        sync.wait(sync.send([(partition, Tick([])) for partition in sizes]).reached)
-    effects.count(sync.decisions(sent, also=lambda made: made["op"] == "release" and made["actor"] == signed.by))
+    partitions, done = {case["partition"] for case in hold.cases if scope.key is None}, 0
+    while partitions:
+        ticks = sync.send([(partition, Tick([])) for partition in partitions])
+        sync.wait(ticks.reached)
+        if not (more := sum(map(is_release, sync.decisions(ticks, also=is_release)))):
+            break
+        progress("Releasing", done := min(done + more, len(hold.cases)), len(hold.cases))
+    effects.count(sync.decisions(sent, also=is_release))
     if scope.key is not None and not hold.cases and (late := held_by(sync, scope)):
         return lift(sync, late.scope, signed, deletes, progress)  # An edit ran into the stop as it was being lifted.
     return effects
