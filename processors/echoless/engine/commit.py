@@ -11,7 +11,7 @@ from confluent_kafka import Producer, TopicPartition
 
 from echoless.agents.base import Output
 from echoless.engine.cluster import Cluster, Place
-from echoless.engine.patience import Unreachable, detached
+from echoless.engine.patience import within
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
@@ -92,10 +92,8 @@ def send_offsets(producer: Producer, membership: bytes, tasks: list[Task]) -> No
     if tasks:
         offsets = [TopicPartition(task.topic, task.partition, max(task.offset, 0), task.topic_id) for task in tasks]
         # librdkafka ignores this call's timeout while it waits for a group coordinator that has died.
-        try:
-            detached(partial(producer.send_offsets_to_transaction, offsets, membership, GIVE_UP)).result(GIVE_UP)
-        except TimeoutError:
-            raise Unreachable("the group's coordinator does not answer") from None
+        call = partial(producer.send_offsets_to_transaction, offsets, membership, GIVE_UP)
+        within(GIVE_UP, call, "the group's coordinator")
 
 
 def finish(producer: Producer) -> None:

@@ -42,13 +42,14 @@ class Monitor:
 
     def __init__(self, setting: str) -> None:
         self.workers: list[Vitals] = []
+        """Always the same list, since the watchdog reads it too."""
         self.registry = CollectorRegistry()
         self._addresses = addresses(setting)
         self._server: _Server | None = None
         self.url: str | None = None
 
     def __enter__(self) -> Self:
-        self.workers, self.registry = [], CollectorRegistry()  # A Faust app may be restarted.
+        self.workers[:], self.registry = [], CollectorRegistry()  # A Faust app may be restarted.
         ProcessCollector(registry=self.registry)
         for host, port in self._addresses:
             try:
@@ -69,7 +70,7 @@ class Monitor:
             self._server.server_close()
 
     def watch(self, plan: Plan, cluster: Cluster, workers: list[Vitals]) -> None:
-        self.workers = workers
+        self.workers[:] = workers
         self.registry.register(Workers(plan, cluster, workers))
         if self.url is not None:
             log.info("serving metrics and health", url=self.url)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from functools import partial
 from threading import Event
 
@@ -12,6 +12,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from echoless.engine.cluster import Cluster
+from echoless.engine.patience import ATTEMPT, Unreachable, close, within
 from echoless.topology import Plan
 
 TIMEOUT = 10
@@ -34,15 +35,16 @@ def run(plan: Plan, cluster: Cluster, url: str, stop: Event) -> None:
         while not stop.is_set():
             try:
                 follow(plan, cluster, partial(post, client, url, plan.name), stop)
-            except KafkaException as failure:
-                log.warning("the webhook starts again from its last alert", error=failure.args[0].name())
+            except (KafkaException, Unreachable) as failure:
+                log.warning("the webhook starts again from its last alert", detail=str(failure))
                 stop.wait(5)
 
 
 def follow(plan: Plan, cluster: Cluster, deliver: Callable[[bytes], str | None], stop: Event) -> None:
     """An alert's offset is committed only once `deliver` finds no fault."""
     wait = FIRST_WAIT
-    with closing(cluster.consumer(f"{plan.name}.notify")) as consumer:
+    with ExitStack() as cleanup:
+        cleanup.callback(close, consumer := cluster.consumer(f"{plan.name}.notify"))
         consumer.subscribe([plan.topics.alerts])
         while not stop.is_set():
             if (message := consumer.poll(0.5)) is None:
@@ -51,7 +53,7 @@ def follow(plan: Plan, cluster: Cluster, deliver: Callable[[bytes], str | None],
                 if error.code() != KafkaError._PARTITION_EOF:
                     raise KafkaException(error)
             elif (fault := deliver(message.value() or b"")) is None:
-                consumer.commit(message=message, asynchronous=False)
+                within(ATTEMPT, partial(consumer.commit, message=message, asynchronous=False), "the webhook's group")
                 wait = FIRST_WAIT
             else:
                 log.warning("the webhook did not take an alert", fault=fault, again_in=wait)

@@ -75,6 +75,14 @@ def detached(call: Callable[[], Answer]) -> Future[Answer]:
     return answer
 
 
+def within(seconds: float, call: Callable[[], Answer], asked: str) -> Answer:
+    """For a call that has no timeout, or ignores it. After `Unreachable`, its client must not be used again."""
+    try:
+        return detached(call).result(seconds)
+    except TimeoutError:
+        raise Unreachable(f"{asked} does not answer") from None
+
+
 def close(*clients: Consumer | Producer) -> None:
     """Leave the group, or abort what is open. If that fails or takes long, the brokers' timeouts do the same."""
     futures.wait([detached(client.close) for client in clients], CLOSE_WAIT)

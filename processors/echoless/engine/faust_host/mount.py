@@ -38,6 +38,11 @@ def mount(
     that only a person can mend crashes the app. `deliver=False` leaves built-in delivery to other workers.
     `metrics` is where to serve metrics and health, as for `echoless run --metrics`.
     """
+    plan = topology if isinstance(topology, Plan) else load(topology)
+    host(app, plan, Path(state_dir or app.conf.tabledir), "all" if deliver else "guard", Monitor(metrics))
+
+
+def host(app: faust.App, plan: Plan, state_dir: Path, role: str, monitor: Monitor) -> None:
     transport: Any = app.transport
     if not isinstance(transport, driver.Transport):
         raise UsageError("Echoless needs Faust's aiokafka driver (a kafka:// broker): the others drop headers")
@@ -45,9 +50,8 @@ def mount(
         raise UsageError("Echoless needs consumer_auto_offset_reset='earliest', or events could be skipped")
     if app._consumer is not None:
         raise UsageError("mount the topology before the app's consumer is first used")
-    plan = topology if isinstance(topology, Plan) else load(topology)
     guests = getattr(transport.Consumer, "keywords", {}).get("guests", [])
-    guest = Guest(app, plan, Path(state_dir or app.conf.tabledir), "all" if deliver else "guard", Monitor(metrics))
+    guest = Guest(app, plan, state_dir, role, monitor)
     transport.__dict__["Consumer"] = partial(SharedConsumer, guests=[*guests, guest.start])
 
 

@@ -9,9 +9,10 @@ import faust
 
 from echoless.engine.cluster import Cluster
 from echoless.engine.faust_host.credentials import credentials
-from echoless.engine.faust_host.mount import mount
+from echoless.engine.faust_host.mount import host
 from echoless.engine.launch import run_all
 from echoless.engine.logs import configure_logs
+from echoless.engine.monitor import Monitor
 from echoless.errors import EcholessError
 from echoless.topology import Plan
 
@@ -20,10 +21,11 @@ def launch(plan: Plan, brokers: str, state_dir: Path, role: str = "all", metrics
     configure_logs(libraries=logging.ERROR)
     cluster = Cluster(brokers, logged=True)
     cluster.topics()  # Faust would put a wrong address or password less plainly.
-    run_all([lambda stop: asyncio.run(serve(plan, cluster, state_dir, role, metrics, stop))])
+    monitor = Monitor(metrics)
+    run_all([lambda stop: asyncio.run(serve(plan, cluster, state_dir, role, monitor, stop))], monitor.workers)
 
 
-async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, metrics: str, stop: Event) -> None:
+async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, monitor: Monitor, stop: Event) -> None:
     app = faust.App(
         f"{plan.name}.guard",
         broker=[f"kafka://{address.strip().rpartition('://')[2]}" for address in cluster.brokers.split(",")],
@@ -38,7 +40,7 @@ async def serve(plan: Plan, cluster: Cluster, state_dir: Path, role: str, metric
         broker_heartbeat_interval=1,
         consumer_metadata_max_age_ms=30_000,
     )
-    mount(app, plan, state_dir, deliver=role == "all", metrics=metrics)
+    host(app, plan, state_dir, "all" if role == "all" else "guard", monitor)
     starting = asyncio.create_task(app.start())
     while not (stop.is_set() or app.crashed or (starting.done() and starting.exception())):
         await asyncio.sleep(0.1)
