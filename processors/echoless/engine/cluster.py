@@ -170,7 +170,7 @@ class Cluster:
     def producer(self, transactional_id: str) -> Producer:
         """Fences the last holder of this ID, and settles what it left open."""
         tuning = {
-            "linger.ms": 50,  # A commit flushes at once.
+            "linger.ms": 10,  # About as long as a partition takes to decide. A commit flushes at once.
             "compression.type": "lz4",
             "batch.size": 900_000,
             "queue.buffering.max.messages": 0,
