@@ -1,5 +1,6 @@
 """What a partition must remember for a while: event IDs and timers, indexed by when they fall due."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from math import ceil
 
@@ -42,14 +43,14 @@ class Expiry:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.events: dict[int, list[bytes]] = {}
-        self.timers: dict[int, list[str]] = {}
+        self.events: dict[int, list[bytes]] = defaultdict(list)
+        self.timers: dict[int, list[str]] = defaultdict(list)
 
     def remember(self, key: bytes, digest: bytes, until: float) -> None:
-        self.events.setdefault(ceil(until), []).append(key[1:] + digest)
+        self.events[ceil(until)].append(key[1:] + digest)
 
     def wake(self, name: str, at: float) -> None:
-        self.timers.setdefault(ceil(at), []).append(name)
+        self.timers[ceil(at)].append(name)
 
     def flush(self) -> None:
         for due, entries in self.events.items():
@@ -60,7 +61,8 @@ class Expiry:
             for start in range(0, len(names), PER_ROW):
                 value = dumps(names[start : start + PER_ROW])
                 self.state.put(row_key(TIMERS, due, value), value)
-        self.events, self.timers = {}, {}
+        self.events.clear()
+        self.timers.clear()
 
     def due(self, clock: float) -> list[str]:
         """Forget the event IDs whose window has passed, and take the timers that are due."""

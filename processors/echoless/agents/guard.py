@@ -1,5 +1,6 @@
 """The guard agent: gives each input from its inbox partition to the core, a batch at a time."""
 
+from collections import defaultdict
 from math import inf
 
 from msgspec import Struct
@@ -83,12 +84,11 @@ class GuardAgent(Agent):
         gate.out, limit = out, steps.spent + self.room
         left: list[Input] = []
         seen: dict[bytes, bytes | None] = {}
-        events: dict[str, list[Event]] = {}
+        events: dict[str, list[Event]] = defaultdict(list)
         for now, event in rest:
             if isinstance(event, EVENTS):
                 name = record_id(event.entity, event.key, event.account)
-                key = expiry.event_key(name, event) if isinstance(event, Change) else None
-                events.setdefault(name, []).append((now, event, key))
+                events[name].append((now, event, expiry.event_key(name, event) if isinstance(event, Change) else None))
                 continue
             if events:
                 self.take(events, seen, limit, out)

@@ -1,5 +1,6 @@
 """The inbox: many inputs to a message, and each record's inputs on one partition."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from zlib import crc32
 
@@ -112,9 +113,9 @@ def _shrunk(event: Change | Receipt | Invalid) -> Input:
 def send(plan: Plan, events: Iterable[Change | Receipt | Invalid | Command], now: float, out: list[Output]) -> None:
     """Put each input on its record's partition, in order."""
     partitions = plan.partitions
-    lanes: dict[int, list[bytes]] = {}
+    lanes: dict[int, list[bytes]] = defaultdict(list)
     for event in events:
-        lanes.setdefault(partition_of(route_of(event), partitions), []).append(_encode(event))  # type: ignore[arg-type]
+        lanes[partition_of(route_of(event), partitions)].append(_encode(event))  # type: ignore[arg-type]
     for partition, inputs in lanes.items():
         _join(plan.topics.inbox, partition, inputs, now, out)
 

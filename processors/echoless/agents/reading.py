@@ -1,6 +1,7 @@
 """A batch of messages with many inputs in each, which may take several commits to get through."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Generic, TypeVar
 
 from echoless.agents.state import State
@@ -24,8 +25,10 @@ class Reading(Generic[Item]):
         self.inputs: list[tuple[float, Item]] = []
         """Those still to take, each with its time."""
         for (at, items), row in zip(self.packs, self.rows, strict=True):
-            taken = set(loads(row)) if row else ()
-            self.inputs += [(at, item) for place, item in enumerate(items) if place not in taken]
+            if row:
+                taken = set(loads(row))
+                items = [item for place, item in enumerate(items) if place not in taken]
+            self.inputs += zip(repeat(at), items)
 
     def leave(self, left: list[Item], is_busy: bool = False) -> list[Message]:
         """Note that all but these are taken. Returns the messages from the first that holds one.

@@ -15,7 +15,7 @@ from echoless.engine.patience import within
 from echoless.engine.task import CHECKPOINT, Task
 from echoless.topology import Plan
 
-BATCH_BYTES = 12 * 1024 * 1024
+BATCH_BYTES = 18 * 1024 * 1024
 SLOW = 2.0
 """Seconds for a commit: well within the transaction's timeout."""
 GIVE_UP = 12

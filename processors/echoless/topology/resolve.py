@@ -94,6 +94,8 @@ def _confirm(entity: EntitySettings, settings: SystemSettings) -> Confirm:
 
 
 def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
+    # Systems that keep a field as it is share one form, and so the keys that it has just worked out.
+    neutral = {field_name: build_form(field_name, field, Stored()) for field_name, field in entity.fields.items()}
     ends = {
         system: End(
             entity=name,
@@ -107,7 +109,9 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
             url=settings.url,
             forms=(
                 forms := {
-                    field_name: build_form(field_name, field, field.stored.get(system) or Stored())
+                    field_name: build_form(field_name, field, own)
+                    if (own := field.stored.get(system))
+                    else neutral[field_name]
                     for field_name, field in fields_in(entity, system).items()
                 }
             ),
@@ -149,7 +153,7 @@ def _entity(file: TopologyFile, name: str, entity: EntitySettings) -> Entity:
         delete_by=frozenset(entity.delete_by),
         conflict=policy(entity),
         rules=_rules(file, entity),
-        match={wanted: build_form(wanted, entity.fields[wanted], Stored()).key for wanted in entity.match},
+        match={wanted: neutral[wanted].key for wanted in entity.match},
         references=references,
         keyed=keyed,
         linked=keyed or bool(references),
