@@ -35,6 +35,8 @@ from echoless.errors import EcholessError
 
 ENVIRONMENT = "ECHOLESS_KAFKA_"
 SECRET = re.compile(r"password|passphrase|secret|key\.pem|\.config$")
+CERTIFICATE_ALERT = re.compile(r"alert (\w+ certificate|certificate \w+|unknown ca)")
+"""OpenSSL's words for a broker's refusal of our certificate. librdkafka counts it as any other lost connection."""
 FIRST_CONTACT = 2
 MAX_INTERNAL_BYTES = 64 * 1024 * 1024
 
@@ -46,6 +48,10 @@ def settings_from(environment: Mapping[str, str]) -> dict[str, str]:
     """ECHOLESS_KAFKA_SECURITY_PROTOCOL is librdkafka's security.protocol, and so on."""
     names = {name: name.removeprefix(ENVIRONMENT).lower() for name in environment if name.startswith(ENVIRONMENT)}
     return {(n if n == "log_level" else n.replace("_", ".")): environment[name] for name, n in names.items()}
+
+
+def check(*variables: str) -> str:
+    return "check " + ", ".join(ENVIRONMENT + variable for variable in variables)
 
 
 def offset_in(answer: Future[Any]) -> Future[int]:
@@ -76,7 +82,7 @@ class Cluster:
         """Never joined, but Kafka checks the right to it, so it has the prefix of the topology's other groups."""
         self.environment = settings_from(environment)
         self._last_error, self._reached, self._all_down = "", False, False
-        self._denied = False
+        self._refused = ""
         self._onlookers: dict[str, Consumer] = {}
         self._asking = Lock()
         self._finding: Future[Any] | None = None
@@ -87,7 +93,12 @@ class Cluster:
             self._all_down = True
         else:
             self._last_error = self._without_secrets(error.str())
-            self._denied = self._denied or error.code() == KafkaError._AUTHENTICATION
+            if error.code() == KafkaError._AUTHENTICATION:
+                hint = check("SASL_USERNAME", "SASL_PASSWORD", "SASL_MECHANISM", "SECURITY_PROTOCOL")
+                self._refused = f"the login: {hint}"
+            elif alert := CERTIFICATE_ALERT.search(error.str()):
+                hint = check("SSL_CERTIFICATE_LOCATION", "SSL_KEY_LOCATION")
+                self._refused = f"the client certificate as missing, expired or untrusted ({alert[1]}): {hint}"
 
     def log(self, level: int, _: str, facility: str, client: str, text: str) -> None:
         """As a client calls its logger."""
@@ -114,6 +125,8 @@ class Cluster:
             )
         except KafkaException as error:
             why = self._without_secrets(error.args[0].str())
+            if "ssl.key.location failed" in why:  # OpenSSL's reason for a wrong password is "PEM lib".
+                why += f": {check('SSL_KEY_LOCATION', 'SSL_KEY_PASSWORD')}"
             raise EcholessError(f"the {ENVIRONMENT}* settings are not usable: {why}") from None
 
     def topics(self, timeout: float = 10) -> dict[str, int]:
@@ -126,17 +139,16 @@ class Cluster:
                 found = self.admin.list_topics(timeout=wait).topics
             except KafkaException:
                 self.admin.poll(0)
-                if self._denied and not self._reached:
-                    raise EcholessError(
-                        f"Kafka at {self.brokers} refused the login: check {ENVIRONMENT}SASL_USERNAME,"
-                        f" {ENVIRONMENT}SASL_PASSWORD and {ENVIRONMENT}SASL_MECHANISM"
-                    ) from None
+                if self._refused and not self._reached:
+                    raise EcholessError(f"Kafka at {self.brokers} refused {self._refused}") from None
                 if self._all_down and not self._reached:
                     break
             else:
                 self._reached = True
                 return {name: len(topic.partitions) for name, topic in found.items()}
         why = f" ({self._last_error})" if self._last_error else ""
+        if self._all_down and not (why or self._reached):  # A listener hangs up on any protocol but its own.
+            why = f" (it closed the connection: {check('SECURITY_PROTOCOL')})"
         raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}")
 
     def consumer(self, group: str | None = None, member: str = "reader", **tuning: Any) -> Consumer:
