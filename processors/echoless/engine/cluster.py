@@ -148,7 +148,7 @@ class Cluster:
                 return {name: len(topic.partitions) for name, topic in found.items()}
         why = f" ({self._last_error})" if self._last_error else ""
         if self._all_down and not (why or self._reached):  # A listener hangs up on any protocol but its own.
-            why = f" (it closed the connection: {check('SECURITY_PROTOCOL')})"
+            why = f" (no answer: check the address and {ENVIRONMENT}SECURITY_PROTOCOL)"
         raise Unreachable(f"cannot reach Kafka at {self.brokers}{why}")
 
     def consumer(self, group: str | None = None, member: str = "reader", **tuning: Any) -> Consumer:
