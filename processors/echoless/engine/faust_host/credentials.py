@@ -48,5 +48,5 @@ def tls(settings: dict[str, str]) -> ssl.SSLContext:
             context.load_cert_chain(certificate, settings.get("ssl.key.location"), settings.get("ssl.key.password", ""))
     except OSError as error:
         raise UsageError(f"the {ENVIRONMENT}SSL_* files are not usable: {error.strerror}") from None
-    context.check_hostname = settings.get("ssl.endpoint.identification.algorithm") != "none"
+    context.check_hostname = settings.get("ssl.endpoint.identification.algorithm", "https").lower() != "none"
     return context
