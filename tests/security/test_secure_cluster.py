@@ -1,6 +1,7 @@
-"""A real SASL_SSL listener, with an authorizer."""
+"""Real SASL_SSL and SSL listeners, with an authorizer."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka.admin import (
@@ -13,6 +14,8 @@ from confluent_kafka.admin import (
 )
 
 from echoless.engine.cluster import Cluster
+from echoless.engine.faust_host.credentials import tls
+from echoless.errors import EcholessError
 from tests.changing.site import Site
 from tests.servers.kafka import Kafka
 
@@ -31,9 +34,21 @@ def kafka():
 
 
 def login(settings, **changed):
-    env = {f"ECHOLESS_KAFKA_{name.upper().replace('.', '_')}": value for name, value in settings.items()}
-    brokers = env.pop("ECHOLESS_KAFKA_BOOTSTRAP_SERVERS")
-    return {"brokers": brokers, "env": env | {f"ECHOLESS_KAFKA_{name}": value for name, value in changed.items()}}
+    """A variable changed to None is left unset."""
+    variables = {name.upper().replace(".", "_"): value for name, value in settings.items()} | changed
+    brokers = variables.pop("BOOTSTRAP_SERVERS")
+    env = {f"ECHOLESS_KAFKA_{name}": value for name, value in variables.items() if value is not None}
+    return {"brokers": brokers, "env": env}
+
+
+def secrets_of(user):
+    return [value for name, value in user["env"].items() if name.endswith("PASSWORD")]
+
+
+def one_message(done):
+    said = (done.stdout + done.stderr).removesuffix("Findings: 1.\n")
+    assert (done.returncode, said.count("\n")) == (1, 1), (done.args, said)
+    return said
 
 
 def grant(kafka, site):
@@ -76,11 +91,62 @@ def test_the_documented_rights_are_enough(kafka, tmp_path, engine):
         assert kafka.nobody["sasl.password"] not in worker.output()
 
 
+@pytest.mark.parametrize("way", ["scram", "mutual"])
+def test_scram_and_client_certificates_work(kafka, tmp_path_factory, way):
+    user = login(getattr(kafka, way))
+    [secret] = secrets_of(user)
+    sites = [Site(kafka.brokers, tmp_path_factory.mktemp(way)) for _ in range(2)]
+    for site in sites:
+        grant(kafka, site)
+    with sites[0].worker(**user) as native, sites[1].worker("--engine", "faust", **user) as faust:
+        assert sites[0].save(native, "crm", "Ada") == "passed"
+        assert findings(sites[0], **user) == []
+        assert sites[1].save(faust, "crm", "Ada") == "passed"
+        for site, worker in zip(sites, (native, faust), strict=True):
+            assert site.written("erp") == ["Ada"]
+            assert "starting again" not in worker.output() and secret not in worker.output()
+
+
+def test_a_refused_client_gets_one_plain_message(kafka, tmp_path):
+    """All at once, since each spends most of its time waiting for the first contact to fail."""
+    site = Site(kafka.brokers, tmp_path)
+    refusals = [
+        (login(kafka.scram, SASL_PASSWORD="hunter2"), "refused the login"),
+        (login(kafka.mutual, SSL_CERTIFICATE_LOCATION=None, SSL_KEY_LOCATION=None), "refused the client certificate"),
+        (login(kafka.stranger), "refused the client certificate"),
+    ]
+    with ThreadPoolExecutor(9) as pool:
+        attempts = [
+            (pool.submit(site.command, *command, **user), *secrets_of(user), expected)
+            for user, expected in refusals
+            for command in (["run"], ["run", "--engine", "faust"], ["doctor"])
+        ]
+    for attempt, secret, expected in attempts:
+        said = one_message(attempt.result())
+        assert expected in said and "check ECHOLESS_KAFKA_" in said and secret not in said
+
+
+@pytest.mark.parametrize(
+    ("way", "variable", "value"),
+    [("mutual", "SSL_KEY_PASSWORD", "hunter2"), ("scram", "SECURITY_PROTOCOL", "SSL")],
+)
+def test_the_variable_at_fault_is_named(kafka, way, variable, value):
+    user = login(getattr(kafka, way), **{variable: value})
+    with pytest.raises(EcholessError, match=f"ECHOLESS_KAFKA_{variable}") as refusal:
+        Cluster(user["brokers"], user["env"]).topics()
+    [secret] = secrets_of(user)
+    assert secret not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("algorithm", "checked"), [(None, True), ("HTTPS", True), ("none", False), ("NONE", False)])
+def test_faust_checks_the_host_name_when_librdkafka_does(algorithm, checked):
+    assert tls({"ssl.endpoint.identification.algorithm": algorithm} if algorithm else {}).check_hostname is checked
+
+
 @pytest.mark.parametrize("command", [["run"], ["run", "--engine", "faust"], ["status"], ["doctor"]])
 def test_a_wrong_password_is_one_plain_message(kafka, tmp_path, command):
     done = Site(kafka.brokers, tmp_path).command(*command, **login(kafka.admin, SASL_PASSWORD="hunter2"))
-    said = (done.stdout + done.stderr).removesuffix("Findings: 1.\n")
-    assert (done.returncode, said.count("\n")) == (1, 1), said
+    said = one_message(done)
     assert "refused the login" in said and "hunter2" not in said
 
 

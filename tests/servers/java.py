@@ -24,7 +24,7 @@ _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencie
 
 @cache
 def java_tool(name):
-    """The path of `java` or `keytool`, from a Java that is new enough for Kafka."""
+    """The path of a tool such as `java`, from a Java that is new enough for Kafka."""
     version = re.search(r'version "(\d+)', run(program("java", _JAVA), "-version"))
     if int(version[1]) < 17:
         raise NotInstalled(f"this Java is too old: install {_JAVA}")

@@ -2,15 +2,17 @@
 
 import argparse
 import base64
+import os
 import secrets
 import signal
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
-from tests.servers.java import QUICK_START, java_command, java_tool, write_properties
-from tests.servers.process import HOST, NotInstalled, Process, free_port, is_free, run
+from tests.servers.java import QUICK_START, java_command, write_properties
+from tests.servers.process import HOST, NotInstalled, Process, free_port, is_free, program, run
 
 VERSION = "4.4.0"
 
@@ -19,16 +21,19 @@ class Kafka:
     """A cluster that runs for the length of a `with` block. Topics are never created automatically.
 
     `brokers` is the address of the plain listeners, where a client may do everything. Three nodes replicate
-    three times and need two in sync. `secure` adds SASL_SSL listeners and an authorizer: `admin` and `nobody`
-    are then the librdkafka settings of a user with every right and of one with none. `settings` overrides broker
-    properties, and `port` fixes the first node's plain port.
+    three times and need two in sync. `settings` overrides broker properties, and `port` fixes the first node's
+    plain port.
+
+    `secure` adds an authorizer, SASL_SSL listeners, and SSL listeners that require a client certificate. `admin` and
+    `nobody` are then the librdkafka settings of a user with every right and of one with none, by SASL PLAIN. `scram`
+    and `mutual` are `nobody` again, by SCRAM-SHA-512 and by certificate. `stranger` has another CA's certificate.
     """
 
     def __init__(self, nodes=1, *, secure=False, settings=None, port=None, jvm=QUICK_START):
         self._secure = secure
         self._settings = settings or {}
         self._jvm = jvm
-        listeners = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL"] if secure else [])]
+        listeners = ["PLAINTEXT", "CONTROLLER", *(["SASL_SSL", "SSL"] if secure else [])]
         self._ports = [{listener: free_port() for listener in listeners} for _ in range(nodes)]
         if port:
             self._ports[0]["PLAINTEXT"] = port
@@ -42,12 +47,12 @@ class Kafka:
             self._java = java_command(
                 [f"org.apache.kafka:kafka_2.13:{VERSION}"], self.folder, self._jvm, "kafka.server.KafkaRaftServer"
             )
-            security = self._set_up_security() if self._secure else {}
+            security, users = self._set_up_security() if self._secure else ({}, [])
             cluster = base64.urlsafe_b64encode(b"e" + secrets.token_bytes(15)).decode().rstrip("=")
             nodes = range(len(self._ports))
             for node in nodes:
                 file = write_properties(self._file(node), self._properties(node) | security | self._settings)
-                run(*self._java, "kafka.tools.StorageTool", "format", "--cluster-id", cluster, "--config", file)
+                run(*self._java, "kafka.tools.StorageTool", "format", "--cluster-id", cluster, "--config", file, *users)
             self.start(*nodes)
             self._cleanup = stack.pop_all()
         return self
@@ -92,7 +97,7 @@ class Kafka:
             "log.dirs": self.folder / f"data-{node}",
             "listeners": listeners,
             "advertised.listeners": listeners,
-            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL",
             "inter.broker.listener.name": "PLAINTEXT",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": voters,
@@ -109,32 +114,73 @@ class Kafka:
             "group.initial.rebalance.delay.ms": 0,
         }
 
-    def _set_up_security(self):
-        """Make a CA, a certificate and two users, and return the broker properties that use them."""
-        store, ca = self.folder / "keys.p12", self.folder / "ca.pem"
-        passwords = {name: secrets.token_hex(12) for name in ("store", "admin", "nobody")}
-        keytool = [java_tool("keytool"), "-keystore", store, "-storepass", passwords["store"]]
-        new_key = [*keytool, "-genkeypair", "-keyalg", "EC"]
-        run(*new_key, "-alias", "ca", "-dname", "CN=Test CA", "-ext", "bc:c")
-        run(*new_key, "-alias", "broker", "-dname", "CN=broker", "-ext", f"san=ip:{HOST}", "-signer", "ca")
-        run(*keytool, "-exportcert", "-rfc", "-alias", "ca", "-file", ca)
-        run(*keytool, "-delete", "-alias", "ca")  # or the broker may present the CA's key as its own
-        self.admin, self.nobody = (
-            {
-                "bootstrap.servers": self._addresses("SASL_SSL"),
-                "security.protocol": "SASL_SSL",
-                "ssl.ca.location": str(ca),
-                "sasl.mechanism": "PLAIN",
-                "sasl.username": user,
-                "sasl.password": passwords[user],
-            }
-            for user in ("admin", "nobody")
+    def _certify(self, name, password, issuer=None):
+        """The files of a new certificate and its encrypted key. With no `issuer`, it is a CA's."""
+        certificate, key = self.folder / f"{name}.pem", self.folder / f"{name}.key"
+        openssl = program("openssl", "OpenSSL 3 (Debian: apt-get install openssl)")
+        command = [openssl, "req", "-x509", "-config", os.devnull, "-subj", f"/CN={name}", "-out", certificate]
+        command += ["-newkey", "rsa:2048", "-keyout", key, "-passout", f"pass:{password}"]
+        if issuer:
+            command += ["-CA", issuer[0], "-CAkey", issuer[1], "-passin", f"pass:{password}"]
+        extensions = (
+            [f"subjectAltName=IP:{HOST}"] if issuer else ["basicConstraints=critical,CA:true", "keyUsage=keyCertSign"]
         )
-        return {
+        run(*command, *(f"-addext={extension}" for extension in extensions))
+        return str(certificate), str(key)
+
+    def _set_up_security(self):
+        """Make the certificates and users. Return the broker properties, and the storage tool's arguments, for them."""
+        passwords = {name: secrets.token_hex(12) for name in ("key", "admin", "nobody", "scram")}
+        certify = partial(self._certify, password=passwords["key"])
+        ca, store = certify("ca"), self.folder / "broker.p12"
+        certificate, key = certify("broker", issuer=ca)
+        secret = f"pass:{passwords['key']}"
+        run(
+            "openssl",
+            "pkcs12",
+            "-export",
+            "-in",
+            certificate,
+            "-inkey",
+            key,
+            "-passin",
+            secret,
+            "-out",
+            store,
+            "-passout",
+            secret,
+        )
+
+        def client(listener, login):
+            return {
+                "bootstrap.servers": self._addresses(listener),
+                "security.protocol": listener,
+                "ssl.ca.location": ca[0],
+            } | login
+
+        def by_password(mechanism, user, password):
+            return client("SASL_SSL", {"sasl.mechanism": mechanism, "sasl.username": user, "sasl.password": password})
+
+        def by_certificate(certificate, key):
+            files = {"ssl.certificate.location": certificate, "ssl.key.location": key}
+            return client("SSL", files | {"ssl.key.password": passwords["key"]})
+
+        self.admin, self.nobody = (by_password("PLAIN", user, passwords[user]) for user in ("admin", "nobody"))
+        self.scram = by_password("SCRAM-SHA-512", "nobody", passwords["scram"])
+        self.mutual = by_certificate(*certify("nobody", issuer=ca))
+        self.stranger = by_certificate(*certify("stranger", issuer=certify("other-ca")))
+        properties = {
             "ssl.keystore.type": "PKCS12",
             "ssl.keystore.location": store,
-            "ssl.keystore.password": passwords["store"],
-            "sasl.enabled.mechanisms": "PLAIN",
+            "ssl.keystore.password": passwords["key"],
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": ca[0],
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.principal.mapping.rules": "RULE:^CN=(.*)$/$1/",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+                "org.apache.kafka.common.security.scram.ScramLoginModule required;"
+            ),
             "listener.name.sasl_ssl.plain.sasl.jaas.config": (
                 "org.apache.kafka.common.security.plain.PlainLoginModule required "
                 f'user_admin="{passwords["admin"]}" user_nobody="{passwords["nobody"]}";'
@@ -142,6 +188,7 @@ class Kafka:
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:admin;User:ANONYMOUS",  # ANONYMOUS is whoever uses a plain listener
         }
+        return properties, ["--add-scram", f"SCRAM-SHA-512=[name=nobody,password={passwords['scram']}]"]
 
 
 def main():
