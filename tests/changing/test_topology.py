@@ -124,9 +124,23 @@ def keyed(key):
     }
 
 
+def with_system(name, **settings):
+    file = topology(systems=dict.fromkeys(["crm", "erp", name]))
+    file["systems"][name] |= settings
+    return file
+
+
+def in_json(**event):
+    return with_system("erp", format="json", key="id", event={"id": "e"} | event)
+
+
 @pytest.mark.parametrize(
     "was, now, place",
     [
+        (in_json(), in_json(account="tenant"), "customer.systems.erp.event.account was absent"),
+        (in_json(account="tenant"), in_json(), "customer.systems.erp.event.account"),
+        (topology(), with_system("shop", own_ids=True), "customer.own_ids"),
+        (with_system("shop", own_ids=True), topology(), "customer.own_ids"),
         (topology(), topology(kind="action", create_by="crm"), "customer.kind"),
         (keyed("id"), keyed("number"), "customer.systems.erp.key"),
         (topology(), keyed("id"), "customer.systems.erp.format"),

@@ -9,10 +9,12 @@ FAMILIES = {"email": "text", "phone": "text", "integer": "decimal"}
 """Within a family, types differ only in which values are equal or valid."""
 
 REORDER = ("its versions would not compare with the stored ones", "give the system a new name")
+REKEY = ("known records would be taken for new ones", "give the entity a new name")
 CONSEQUENCES = {
     "kind": ("records and actions are stored differently", "give the entity a new name"),
-    "key": ("known records would be taken for new ones", "give the entity a new name"),
-    "own_ids": ("known records would be taken for new ones", "give the entity a new name"),
+    "key": REKEY,
+    "own_ids": REKEY,
+    "account": REKEY,
     "format": REORDER,
     "version": REORDER,
 }
@@ -23,6 +25,7 @@ def meaning_of(plan: Plan) -> Meaning:
     meaning: Meaning = {}
     for name, entity in plan.entities.items():
         meaning[f"{name}.kind"] = entity.kind
+        meaning[f"{name}.own_ids"] = "set for some system" if entity.keyed else "set for no system"
         meaning |= {f"{name}.fields.{field.name}.type": field.type for field in entity.fields.values()}
         meaning |= {f"{name}.fields.{f}.refers_to": entity.references.get(f, "absent") for f in entity.fields}
         for system, end in entity.ends.items():
@@ -30,6 +33,7 @@ def meaning_of(plan: Plan) -> Meaning:
             if end.changes:
                 meaning[f"{name}.systems.{system}.key"] = ", ".join(end.key) or "the default"
                 meaning[f"{name}.systems.{system}.format"] = end.format
+                meaning[f"{name}.systems.{system}.event.account"] = str(end.settings.event.account or "absent")
                 if end.settings.event.version:
                     meaning[f"{name}.systems.{system}.event.version"] = str(end.settings.event.version)
             for field, form in end.forms.items():
@@ -44,7 +48,7 @@ def still_reads(was: str, now: str) -> bool:
 
 
 def refusals(stored: Meaning, wanted: Meaning) -> list[str]:
-    """Why state kept under `stored` cannot be used under `wanted`. Adding and removing are always safe."""
+    """Why state kept under `stored` cannot be used under `wanted`. A place that only one of them has is safe."""
     found = []
     for place, now in wanted.items():
         was, setting = stored.get(place, now), place.rpartition(".")[2]
