@@ -2,10 +2,14 @@
 
 import pytest
 
-from echoless.agents import inbox
+from echoless.agents import inbox, watch
+from echoless.agents.control import Control
 from echoless.core.flows import Meter
-from echoless.core.inputs import Resolve, Tick
+from echoless.core.inputs import Resolve, Source, Tick
+from echoless.formats.base import Message
+from echoless.topology import load
 from tests.breakers.rig import DAY, HOUR, OTHER, Rig
+from tests.chaos.systems import topology
 
 DELETES = "customer:crm:delete"
 
@@ -210,3 +214,12 @@ def test_lag_on_our_own_input_is_one_alert_and_fires_no_deadline():
         inbox.broadcast(rig.plan, Tick([("shop.crm.changes", 0, 1, now)]), now, out)
         rig.keep(rig.guard.send(out, now))
     assert (rig.alerts, rig.cases) == (["input_backlog"], [])
+
+
+def test_a_flood_of_deletes_is_found_among_hours_of_counts_in_one_batch():
+    plan, reports = load(topology("t", 1)), []
+    for bucket, amount in [(1000, 60), (1000, 60), *((2000 + 20 * number, 1) for number in range(800))]:
+        watch.report(plan, [], [(("customer", "crm", "delete", bucket), amount)], reports)
+    agent = watch.Watch(plan, Control(plan.topics.control))
+    agent.handle([Message(Source("t.signals", 0, 0, 0), None, report[3]) for report in reports], 1.8e9, [])
+    assert [stop.signal for stop in agent.control.flow_stops.values()] == ["deletes"]

@@ -14,7 +14,7 @@ from echoless.agents.control import INCIDENT, Control, Incident, flow_scope
 from echoless.agents.inbox import require_format
 from echoless.agents.publish import link_to
 from echoless.codec import FORMAT, UNREADABLE, decoder, dumps
-from echoless.core.flows import Breach, Count, Meter
+from echoless.core.flows import KEPT_BUCKETS, Breach, Count, Meter
 from echoless.core.record import Stop
 from echoless.core.step import Signal
 from echoless.formats.base import Message
@@ -90,11 +90,17 @@ class Watch(Agent):
             for count, amount in received.counts:
                 self.meter.add(count, amount)
                 changed[count] = None
-        for count in changed:
-            self.check(count, now, out)
+                if len(changed) >= KEPT_BUCKETS // 2:  # Before the meter forgets the first of them.
+                    self.check_all(changed, now, out)
+        self.check_all(changed, now, out)
         for stop in [*self.control.flow_stops.values(), *self.control.record_stops.values()]:
             if stop.until is not None and stop.until + REMIND < now:
                 self.control.put_stop(stop.scope, None, out)
+
+    def check_all(self, changed: dict[Count, None], now: float, out: list[Output]) -> None:
+        for count in changed:
+            self.check(count, now, out)
+        changed.clear()
 
     def check(self, count: Count, now: float, out: list[Output]) -> None:
         name, system, kind, bucket = count
