@@ -1,6 +1,8 @@
 """A `Guard` between two systems that assign their own IDs."""
 
+from echoless import Guard
 from echoless.agents.link import Linker
+from echoless.core.inputs import Erase
 from echoless.messages import LINK
 from tests.delivery.rig import Desk
 
@@ -33,6 +35,23 @@ class Linked(Desk):
 
     def erp(self, key, data=None, **more):
         return self.change(key, data, "erp", **more)
+
+    def restart(self, changed):
+        """Go on under another topology, with the same state."""
+        before, self.guard = self.guard, Guard(changed)
+        self.guard._offsets = before._offsets
+        for topic in before.states.keys() & self.guard.states.keys():
+            self.guard.states[topic].store = before.states[topic].store
+
+    def erase(self, record):
+        return self.command(Erase(record=record, by="ann", why="asked for"))["outcome"]
+
+    def rows_with(self, text):
+        rows = (row for state in self.guard.states.values() for row in state.store.rows.items())
+        return [key for key, value in rows if text.encode() in value]
+
+    def reasons(self):
+        return [case["reason"] for case in self.cases()]
 
     def wait(self, seconds):
         self.now += seconds

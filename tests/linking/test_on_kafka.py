@@ -42,6 +42,10 @@ def test_on_faust_an_operator_names_records_by_a_systems_own_id(brokers, postgre
         site.settle()
         assert site.people()[0] == [("ada@example.com", "Ada L"), ("ada@example.com", "Twin")]
 
+        site.sql("INSERT INTO person (email, name) VALUES ('ada@example.com', 'Triplet')")
+        site.until(lambda: site.seen["dead-letter"])
+        assert "Erased person/erp:702" in site.command("erase", "person", "erp:702", "--reason", "asked", "--yes")
+
 
 def test_reconcile_translates_an_exports_own_ids_or_refuses_and_makes_no_duplicate(brokers, postgresql, tmp_path):
     ada, ida = ("ada@example.com", "Ada"), ("ida@example.com", "Ida")

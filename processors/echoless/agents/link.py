@@ -16,7 +16,7 @@ from echoless.agents.link_table import Table
 from echoless.agents.reading import Reading
 from echoless.agents.state import State
 from echoless.codec import UNREADABLE, decoder, loads
-from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick
+from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick, parts_of
 from echoless.formats.base import Message, excerpt
 from echoless.messages import WriteMessage
 from echoless.topology import Plan
@@ -74,9 +74,7 @@ class Linker(Agent):
             self.inbound.settle(event, now)
             self.outbound.give_up(event.system, event.record)
         elif isinstance(event, Erase):
-            if link := self.table.records.get(event.record):
-                for system in link.copies:
-                    self.table.file(link, system, {})
+            self.erase(event.record)
         elif not isinstance(event, Change | Receipt):
             self.onward.append(event)
         elif (end := self.outbound.outer.get((event.entity, event.system))) is None:
@@ -89,6 +87,15 @@ class Linker(Agent):
             out.append(route.read_request(self.plan, event, link.key if link else event.key))
         else:
             self.inbound.take(event, event.key, now)
+
+    def erase(self, record: str) -> None:
+        if link := self.table.records.get(record):
+            for system in link.copies:
+                self.table.file(link, system, {})
+        if entity := self.plan.entities.get(parts_of(record)[0]):
+            self.inbound.erase(record)
+            for system in entity.ends:
+                self.outbound.erase(system, record)
 
     def wake(self) -> None:
         """One link can free events and writes that make further links. What there is no room for stays woken."""

@@ -15,7 +15,7 @@ from echoless.agents.state import State
 from echoless.codec import dumps
 from echoless.core import decide, linking
 from echoless.core.flows import BUCKET
-from echoless.core.inputs import Change, Command, Invalid, Receipt, Repair, Source
+from echoless.core.inputs import Change, Command, Invalid, Receipt, Repair, Source, parts_of
 from echoless.core.observe import Unfit
 from echoless.core.record import Record
 from echoless.core.step import Step
@@ -99,7 +99,9 @@ class Steps:
         act = getattr(command, "act", type(command).__name__.lower())
         step.actor, step.event_id = command.by, f"{act}-{step.record.turn}"
         self.run(visit, step, lambda s: decide.command(s, command), "command", act, out)
-        if step.entity.linked and step.outcome != "rejected" and (news := linking.news(step, command)):
+        # The linker may hold events of a record that has no row.
+        entity = self.plan.entities.get(parts_of(visit.name)[0], step.entity)
+        if entity.linked and step.outcome != "rejected" and (news := linking.news(step, command)):
             inbox.pack(self.plan.topics.links, 0, news, now, out)
 
     def run(

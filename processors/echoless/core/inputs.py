@@ -25,6 +25,13 @@ def record_id(entity: str, key: str, account: str | None = None) -> str:
     return f"{entity}/{key.replace('%', '%25').replace('/', '%2F')}"
 
 
+def parts_of(record: str) -> tuple[str, str, str | None]:
+    """The inverse of `record_id`."""
+    entity, _, rest = record.partition("/")
+    key, slash, account = rest.partition("/")
+    return entity, key.replace("%2F", "/").replace("%25", "%"), account if slash else None
+
+
 class Source(Struct, array_like=True, frozen=True, gc=False):
     """Where a message stood in Kafka, and its timestamp there."""
 

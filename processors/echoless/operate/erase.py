@@ -1,15 +1,21 @@
 """Erase a record's stored values: from its state, through the core, and from the cases topic."""
 
+from contextlib import nullcontext
+
 from echoless.agents.base import Output
-from echoless.core.inputs import Erase
+from echoless.core.inputs import Erase, parts_of
 from echoless.engine.commit import publish
 from echoless.errors import EcholessError
+from echoless.operate.links import private_linker
 from echoless.operate.sync import Sync
 
 
 def erase(sync: Sync, record: str, by: str, why: str) -> int:
     """Returns the number of cases removed. Raises EcholessError, having erased nothing, if the core refuses."""
     partition, command = sync.address(Erase(record=record, by=by, why=why))
+    entity = sync.plan.entities.get(parts_of(record)[0])
+    with private_linker(sync) if entity and entity.linked else nullcontext() as linker:
+        is_parked = linker is not None and bool(linker.inbound.lines_of(record))
     [decision] = sync.run([(partition, command)])
     if decision["outcome"] == "rejected":
         raise EcholessError(f"{record}: {decision.get('why')}")
@@ -18,6 +24,6 @@ def erase(sync: Sync, record: str, by: str, why: str) -> int:
     out: list[Output] = [(sync.plan.topics.cases, partition, case["case_id"].encode(), None, None) for case in closed]
     if out:
         publish(sync.cluster, sync.plan, [out])
-    elif decision["entity"] is None:
+    elif decision["entity"] is None and not is_parked:
         raise EcholessError(f"nothing is stored for {record}")
     return len(closed)

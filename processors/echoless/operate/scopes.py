@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from typing import Self
-from urllib.parse import unquote
 
 from echoless.agents.control import flow_scope
-from echoless.core.inputs import record_id
+from echoless.core.inputs import parts_of, record_id
 from echoless.errors import UsageError
 from echoless.topology import Plan
 
@@ -32,8 +31,8 @@ class Scope:
     def parse(cls, name: str) -> Self:
         """Read `ENTITY[:SYSTEM[:KIND]]`, with `*` for any, or a record's ID."""
         if "/" in name:
-            entity, key, *account = name.split("/", 2)
-            scope = cls(entity, key=unquote(key), account=account[0] if account else None)
+            entity, key, account = parts_of(name)
+            scope = cls(entity, key=key, account=account)
             if scope.name != name or not key:
                 raise UsageError(f"{name!r} is not a record's ID; give the entity, and the key as it is with --key")
             return scope
