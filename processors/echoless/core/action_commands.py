@@ -2,7 +2,7 @@
 
 from echoless.core import actions, cases, commands, recovery
 from echoless.core.commands import Refused
-from echoless.core.inputs import Command, Erase, Release, Repair, Resolve
+from echoless.core.inputs import Command, Release, Repair, Resolve
 from echoless.core.record import Case
 from echoless.core.step import Step
 from echoless.messages import EXISTS
@@ -14,8 +14,6 @@ def obey(step: Step, command: Command) -> None:
             resolve(step, command)
         case Release():
             release(step, command)
-        case Erase():
-            erase(step, command)
         case Repair():
             raise Refused("an action has no values to reconcile")
         case _:
@@ -78,10 +76,3 @@ def release(step: Step, command: Release) -> None:
             for leg in request.legs.values():
                 if (leg.op, leg.status) == ("delete", "owed"):
                     leg.op, leg.status = "create", "applied"
-
-
-def erase(step: Step, command: Erase) -> None:
-    """That the request was made stays known, so it is never carried out again."""
-    commands.erase(step, command)
-    for request in step.record.requests.values():
-        request.data = request.actor = None

@@ -49,7 +49,9 @@ def take(step: Step, end: End, change: Change, is_reused: bool) -> None:
 
 def is_same(end: End, request: Request, data: Values) -> bool:
     known = request.data
-    return known is None or all(key_in(end.forms[f], v) == key_in(end.forms[f], known.get(f)) for f, v in data.items())
+    if known is None:
+        return not was_refused(request)  # It has been erased.
+    return all(key_in(end.forms[f], v) == key_in(end.forms[f], known.get(f)) for f, v in data.items())
 
 
 def was_refused(request: Request) -> bool:

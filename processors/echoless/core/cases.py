@@ -138,7 +138,7 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
     if any(side.awaits(field) or (field == EXISTS and side.pending) for side in step.record.sides.values()):
         return None
     reported = reported_values(step, field)
-    if field == EXISTS and set(reported.values()) == {not step.record.agreed.get(EXISTS)}:
+    if field == EXISTS and reported and step.record.agreed.get(EXISTS) not in reported.values():
         sources = sum(bool(end.changes) for end in step.entity.ends.values())
         if len(reported) < max(sources, 2):
             return None  # A refused create or delete does not become agreed because nobody else has spoken.
@@ -149,6 +149,8 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
 def sweep(step: Step) -> None:
     """End the holds on which the systems have come to agree, and close the cases in which nothing was lost."""
     for case in list(step.record.cases):
+        if any(field != EXISTS and field not in step.entity.fields for field in case.fields):
+            continue  # Nothing shows what has become of a field that has left the topology.
         for field in list(case.held):
             spec = step.entity.fields.get(field)
             if field in case.held:
@@ -204,6 +206,7 @@ def was_lost(step: Step, field: str, values: Values) -> bool:
     for system, value in values.items():
         end = step.entity.ends.get(system)
         form = end.forms.get(field) if end else None
-        if form and key_in(form, value) != key_in(form, agreed):
+        has_left = form is None and system in step.record.sides
+        if (has_left and value != agreed) or (form and key_in(form, value) != key_in(form, agreed)):
             return True
     return False

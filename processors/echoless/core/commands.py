@@ -227,7 +227,7 @@ def overrule(step: Step, field: str, winner: str, reported: Values) -> None:
 def erase(step: Step, command: Erase) -> None:
     """Versions and existence stay, so that an old event can bring back neither the record nor its values."""
     record = step.record
-    if record.is_in_flight(step.now - step.entity.rules.confirm_within):
+    if record.is_in_flight(step.entity.ends, step.now - step.entity.rules.confirm_within):
         raise Refused("the record is stopped or has writes on their way")
     for case in list(record.cases):
         case.fields = {}
@@ -235,6 +235,8 @@ def erase(step: Step, command: Erase) -> None:
     record.agreed = {field: value for field, value in record.agreed.items() if field == EXISTS}
     record.author = {field: author for field, author in record.author.items() if field == EXISTS}
     record.flips = {}
+    for request in record.requests.values():  # That it was made stays known, so it is never carried out again.
+        request.data = request.actor = None
     for side in record.sides.values():
         side.wipe()
         side.pending, side.owed, side.traces, side.unheard, side.grave = [], {}, {}, {}, side.newest

@@ -137,7 +137,8 @@ def finish(step: Step, end: End | None = None, cause: Change | None = None, rele
     if record.cases:
         cases.sweep(step)
 
-    if record.agreed.get(EXISTS) is not False:
+    exists = record.agreed.get(EXISTS)
+    if exists or (exists is None and any(side.exists for side in record.sides.values())):
         record.deleted_at = None
     elif record.deleted_at is None:
         record.deleted_at = step.now

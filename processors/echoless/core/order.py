@@ -76,7 +76,9 @@ def fresh_part(step: Step, end: End, side: Side, change: Change, new: Stamp) -> 
 
 def has_regressed(step: Step, end: End, side: Side, change: Change) -> bool:
     """An event's own time can show that it is new. Its arrival time only suggests so: retries can take a day."""
-    if change.replay or change.happened_at - side.heard_at <= end.rules.confirm_within:
+    # Where a row counts its own versions, one that is made again starts from the beginning.
+    is_remade = side.exists is False and change.op != "delete" and change.occurred_at is not None
+    if change.replay or change.happened_at - side.heard_at <= (0 if is_remade else end.rules.confirm_within):
         return False
     side.regressions += 1
     return change.occurred_at is not None or side.regressions >= REGRESSIONS

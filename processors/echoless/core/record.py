@@ -1,5 +1,6 @@
 """What is kept for one record. Rows are stored in these shapes, so only ever add fields at the end."""
 
+from collections.abc import Container
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -272,11 +273,16 @@ class Record(Struct, array_like=True, gc=False):
             side = self.sides[system] = Side()
         return side
 
-    def is_in_flight(self, since: float) -> bool:
+    def among(self, systems: Container[str]) -> list[Side]:
+        """A system that has left the topology will never report or confirm anything."""
+        return [side for system, side in self.sides.items() if system in systems]
+
+    def is_in_flight(self, systems: Container[str], since: float) -> bool:
         """Whether it is stopped or has writes on their way. A write of held fields counts if sent after `since`."""
-        if any(leg.status == "sent" for request in self.requests.values() for leg in request.legs.values()):
+        legs = (leg for request in self.requests.values() for system, leg in request.legs.items() if system in systems)
+        if self.gathering or any(leg.status == "sent" for leg in legs):
             return True
-        writes = (w for side in self.sides.values() for w in side.pending if w.status in ("sent", "applied"))
+        writes = (w for side in self.among(systems) for w in side.pending if w.status in ("sent", "applied"))
         return self.stop is not None or any(w.sent_at > since or not all(map(self.holder, w.data)) for w in writes)
 
     def holder(self, field: str) -> Case | None:

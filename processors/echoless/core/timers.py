@@ -32,7 +32,8 @@ def fire(step: Step, clock: float, excused: Excuse) -> None:
             step.wake(case.deadline)
     if record.deleted_at is not None:
         ends_at = record.deleted_at + step.entity.rules.tombstone_window
-        busy = record.cases or record.stop or any(side.pending or side.exists for side in record.sides.values())
+        sides = record.among(step.entity.ends)
+        busy = record.cases or record.stop or any(side.pending or side.exists for side in sides)
         step.forget = ends_at <= clock and not busy
         step.wake(ends_at if ends_at > clock else clock + step.entity.rules.tombstone_window)
 

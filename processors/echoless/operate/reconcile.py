@@ -104,7 +104,7 @@ class Reconciliation:
         hidden, counts = sensitive(self.plan, entity.name), self.counts
         since = snapshot.agent.clock() - entity.rules.confirm_within
         for name, record, exported in self.records(snapshot, entity):
-            if record.is_in_flight(since):
+            if record.is_in_flight(entity.ends, since):
                 counts["in_flight"] += 1
                 continue
             if self.as_of is not None and record.touched_at >= self.as_of:

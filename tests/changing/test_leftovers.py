@@ -1,0 +1,67 @@
+"""What a removed field, system or entity leaves in the state neither hides a difference nor stays for ever."""
+
+import pytest
+
+from tests.changing.test_topology import BASE, topology
+from tests.linking.desk import Linked
+
+YEAR = 365 * 86_400
+ROW = {"name": "Ada", "city": "Oslo"}
+THREE = ("crm", "erp", "old")
+
+
+def things(fields=BASE, systems=("crm", "erp"), **entity):
+    file = topology(fields, systems, **entity)
+    return file | {"entities": {"thing": file["entities"]["customer"]}}
+
+
+def synced(file):
+    desk = Linked(file)
+    for system in file["systems"]:
+        desk.change("1", ROW, system, op="snapshot")
+    return desk
+
+
+def test_a_write_to_a_removed_system_does_not_prevent_an_erase():
+    desk = synced(things(systems=THREE))
+    desk.crm("1", {"city": "Bath"})
+    desk.erp("1", {"city": "Bath"})
+    desk.restart(things())
+    assert (desk.erase("thing/1"), desk.rows_with("Bath")) == ("passed", [])
+
+
+def test_a_copy_in_a_removed_system_does_not_keep_a_tombstone():
+    desk = synced(things(systems=THREE))
+    desk.restart(things(delete_by=["crm"]))
+    desk.crm("1", op="delete")
+    desk.erp("1", op="delete")
+    desk.wait(YEAR)
+    assert desk.rows_with("Ada") == []
+
+
+def test_the_request_of_a_removed_action_can_be_erased():
+    desk = Linked(things(kind="action", create_by=["crm"]))
+    desk.receipt(*desk.crm("1", ROW))
+    desk.restart(topology())
+    assert (desk.erase("thing/1"), desk.rows_with("Ada")) == ("passed", [])
+
+
+@pytest.mark.parametrize("later", [things({"name": {"type": "text"}}, THREE), things()], ids=["field", "system"])
+def test_a_conflict_stays_open_until_a_person_closes_it(later):
+    desk = synced(things(systems=THREE))
+    desk.crm("1", {"city": "Bath"})
+    desk.erp("1", {"city": "Bath"})
+    desk.change("1", {"city": "York"}, "old")
+    desk.change("1", {"city": "York"}, "old")
+    desk.restart(later)
+    desk.erp("1", {"name": "Ada"})
+    desk.wait(YEAR)
+    assert desk.resolve(desk.case("conflict"))["outcome"] == "passed"
+    assert "conflict" not in desk.reasons()
+
+
+def test_a_receipt_for_a_forgotten_record_leaves_nothing_for_good():
+    desk = Linked(things())
+    desk.receipt({"write_id": "w", "system": "erp", "entity": "thing", "key": "1"})
+    desk.wait(YEAR)
+    assert desk.rows_with("thing") == []
