@@ -1,5 +1,6 @@
 """What can go wrong. A fault is given the run, a seat of its own and a random source."""
 
+import os
 import resource
 import shutil
 import signal
@@ -132,9 +133,22 @@ def lose_coordinator(run, seat, random):
     run.down.append(node)
 
 
+def freeze_broker(run, seat, random):
+    """Its connections stay open, and it answers what was asked long after the others have taken its place."""
+    at_random(random)
+    broker = run.kafka.process(random.randrange(3))
+    os.kill(broker.pid, signal.SIGSTOP)
+    time.sleep(FROZEN_FOR + random.uniform(0, 10))
+    os.kill(broker.pid, signal.SIGCONT)
+    catch_up(run)
+
+
 def revive(run, node):
     run.kafka.start(node)
+    catch_up(run)
 
+
+def catch_up(run):
     def in_sync():
         topics = run.admin.list_topics(timeout=30).topics.values()
         return all(len(partition.isrs) == 3 for topic in topics for partition in topic.partitions.values())
@@ -202,7 +216,7 @@ ON_A_WORKER = {
     "fill disk": fill_disk,
     "restore compacted": restore_compacted,
 }
-ON_A_BROKER = {"kill broker": kill_broker, "lose coordinator": lose_coordinator}
+ON_A_BROKER = {"kill broker": kill_broker, "freeze broker": freeze_broker, "lose coordinator": lose_coordinator}
 ON_THE_CLUSTER = ON_A_BROKER | {"add partition": add_partition}
 ALONE = {"rewind group": rewind_group}
 FAULTS = ON_A_WORKER | ON_THE_CLUSTER | ALONE
