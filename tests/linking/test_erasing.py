@@ -44,3 +44,18 @@ def test_writes_behind_a_lost_create_are_erased_and_hold_nothing_up(linked):
     assert (desk.erase("thing/crm:1"), desk.rows_with("Lovelace")) == ("passed", [])
     assert gist(desk.erp("50", {"name": "Ida"})) == [("crm", None, {"name": "Ida"})]
     assert gist(desk.crm("1", {"name": "Anon"})) == [("erp", None, {"name": "Anon"})]
+
+
+def test_a_delete_behind_the_erased_events_goes_on(linked):
+    desk = linked(topology(fields=BOSS))
+    desk.pair("1", "7", {"name": "Ada"})
+    assert desk.crm("1", {"boss": "404"}) == desk.crm("1", op="delete") == []
+    desk.erase("thing/crm:1")
+    assert [desk.on(".writes")[-1][part] for part in ("system", "key", "op")] == ["erp", "7", "delete"]
+
+
+def test_what_an_erased_create_may_have_made_is_not_taken_for_new(linked):
+    desk = linked(topology())
+    desk.receipt(*desk.crm("1", {"name": "Ada"}), "unknown")
+    desk.erp("50", {"name": "Ada"})
+    assert (desk.erase("thing/crm:1"), len(desk.on(".writes")), desk.reasons()) == ("passed", 1, ["unlinked"])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from echoless.agents import inbox, route
+from echoless.agents import inbox, link_erase, route
 from echoless.agents.base import Agent, Output
 from echoless.agents.link_in import Inbound
 from echoless.agents.link_out import Outbound
@@ -16,7 +16,7 @@ from echoless.agents.link_table import Table
 from echoless.agents.reading import Reading
 from echoless.agents.state import State
 from echoless.codec import UNREADABLE, decoder, loads
-from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick, parts_of
+from echoless.core.inputs import Change, Erase, Input, Invalid, Receipt, Settled, Tick
 from echoless.formats.base import Message, excerpt
 from echoless.messages import WriteMessage
 from echoless.topology import Plan
@@ -74,7 +74,7 @@ class Linker(Agent):
             self.inbound.settle(event, now)
             self.outbound.give_up(event.system, event.record)
         elif isinstance(event, Erase):
-            self.erase(event.record)
+            link_erase.erase(self.inbound, event.record)
         elif not isinstance(event, Change | Receipt):
             self.onward.append(event)
         elif (end := self.outbound.outer.get((event.entity, event.system))) is None:
@@ -87,15 +87,6 @@ class Linker(Agent):
             out.append(route.read_request(self.plan, event, link.key if link else event.key))
         else:
             self.inbound.take(event, event.key, now)
-
-    def erase(self, record: str) -> None:
-        if link := self.table.records.get(record):
-            for system in link.copies:
-                self.table.file(link, system, {})
-        if entity := self.plan.entities.get(parts_of(record)[0]):
-            self.inbound.erase(record)
-            for system in entity.ends:
-                self.outbound.erase(system, record)
 
     def wake(self) -> None:
         """One link can free events and writes that make further links. What there is no room for stays woken."""

@@ -12,7 +12,7 @@ from echoless.agents.link_out import MAX_WAITING, MAX_WAITING_BYTES, Outbound, l
 from echoless.agents.link_table import MAX_KEY_LENGTH, Link, Shelf, Table, natural_key, space_of, text_of
 from echoless.agents.state import State
 from echoless.codec import dumps
-from echoless.core.inputs import NULL, Change, Input, Invalid, Receipt, Settled, Source, Values, parts_of, record_id
+from echoless.core.inputs import NULL, Change, Input, Invalid, Receipt, Settled, Source, Values, record_id
 from echoless.topology import End, Plan
 from echoless.topology.link import REFERENCE
 
@@ -271,24 +271,6 @@ class Inbound:
             self.lines.put(name, None)  # There is nothing left to link.
         else:
             line.doubt = "identity"
-
-    def lines_of(self, record: str) -> list[str]:
-        """The lines of a record's IDs. An ID that is not linked goes by the key that it would be given."""
-        entity, key, account = parts_of(record)
-        link, names = self.table.get(entity, key, account), []
-        for system, end in self.plan.entities[entity].ends.items():
-            own_id = key.removeprefix(f"{system}:") if end.own_ids else key
-            is_free = natural_key(end, own_id) == key and self.table.find(end, own_id, account) is None
-            ids = [own_id if is_free else None, link.ids.get(space_of(end)) if link else None]
-            names += [line_name(system, record_id(entity, known, account)) for known in ids if known]
-        return [name for name in dict.fromkeys(names) if self.lines.get(name)]
-
-    def erase(self, record: str) -> None:
-        for name in self.lines_of(record):
-            if line := self.lines.get(name):
-                self.withdraw(line, "it was erased")
-            self.due.pop(name, None)
-            self.lines.put(name, None)
 
     def release(self) -> None:
         """Wake the lines whose creates have settled."""

@@ -231,14 +231,6 @@ class Outbound:
         lane.create = None
         self.lanes.put(lane_name(lane.system, record_id(lane.entity, lane.key, lane.account)), lane)
 
-    def erase(self, system: str, record: str) -> None:
-        """The guard has forgotten these writes, and closed the case of a lost create."""
-        if lane := self.lanes.get(name := lane_name(system, record)):
-            lane.writes = []
-            if lane.create and lane.create.lost:
-                self.close(lane)
-            self.advance(name)
-
     def lose(self, name: str) -> None:
         lane = self.lanes.get(name)
         assert lane is not None and lane.create is not None

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 from echoless.agents.base import Output
+from echoless.agents.link_erase import lines_of
 from echoless.core.inputs import Erase, parts_of
 from echoless.engine.commit import publish
 from echoless.errors import EcholessError
@@ -15,7 +16,7 @@ def erase(sync: Sync, record: str, by: str, why: str) -> int:
     partition, command = sync.address(Erase(record=record, by=by, why=why))
     entity = sync.plan.entities.get(parts_of(record)[0])
     with private_linker(sync) if entity and entity.linked else nullcontext() as linker:
-        is_parked = linker is not None and bool(linker.inbound.lines_of(record))
+        is_parked = linker is not None and bool(lines_of(linker.inbound, record))
     [decision] = sync.run([(partition, command)])
     if decision["outcome"] == "rejected":
         raise EcholessError(f"{record}: {decision.get('why')}")
