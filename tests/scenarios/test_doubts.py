@@ -2,6 +2,7 @@
 
 import pytest
 
+from echoless.messages import EXISTS
 from tests.changing.test_leftovers import ROW, synced, things
 from tests.linking.desk import Linked, gist
 
@@ -35,9 +36,58 @@ def test_an_erase_does_not_take_an_edit_that_waits_for_its_group():
     assert gist(desk.wait(60)) == [("erp", "1", {"name": "Anon"})]
 
 
-@pytest.mark.parametrize(("status", "writes"), [("rejected", 1), ("applied", 0), ("unknown", 0)])
-def test_an_erased_request_can_be_corrected_only_if_it_was_refused(status, writes):
+@pytest.mark.parametrize(
+    ("status", "op", "reasons"),
+    [("rejected", "upsert", ["id_reused"]), ("rejected", "snapshot", []), ("applied", "upsert", [])],
+)
+def test_an_erased_request_is_never_sent_and_is_a_case_if_it_was_never_carried_out(status, op, reasons):
     desk = Linked(things(kind="action", create_by=["crm"]))
     desk.receipt(*desk.crm("1", ROW), status)
     assert desk.erase("thing/1") == "passed"
-    assert len(desk.crm("1", ROW | {"city": "Bath"})) == writes
+    assert (desk.crm("1", {"city": "Bath"}, op=op), desk.reasons()) == ([], reasons)
+
+
+def test_the_echo_of_our_own_create_may_count_its_versions_afresh():
+    desk = synced(things(delete_by=["crm"]))
+    desk.crm("1", op="delete")
+    desk.erp("1", op="delete", version=9, occurred_at=1000)
+    desk.crm("1", ROW)
+    assert desk.erp("1", ROW, version=1, occurred_at=1010) == []
+    assert gist(desk.erp("1", {"name": "Ida"}, version=2, occurred_at=1020)) == [("crm", "1", {"name": "Ida"})]
+    assert desk.reasons() == []
+
+
+def test_keeping_a_record_keeps_the_edit_that_crossed_its_delete():
+    desk = synced(things(delete_by=["crm"]))
+    [delete] = desk.crm("1", op="delete")
+    desk.erp("1", edited := ROW | {"name": "Ida"})
+    desk.receipt(delete, "precondition_failed", data=edited)
+    assert gist(desk.settle(desk.case("conflict"), values={EXISTS: True})) == [("crm", "1", edited)]
+
+
+def test_keeping_a_refused_create_sends_its_values():
+    desk = Linked(things(create_by=["crm"]))
+    desk.erp("1", ROW)
+    assert gist(desk.settle(desk.case("not_owner"), values={EXISTS: True})) == [("crm", "1", ROW)]
+
+
+def test_two_forbidden_deletes_do_not_reach_a_write_only_system():
+    file = things()
+    desk = synced(file)
+    desk.restart(file | {"systems": file["systems"] | {"archive": {"writes": "archive.writes"}}})
+    assert (desk.crm("1", op="delete"), desk.erp("1", op="delete"), desk.reasons()) == ([], [], ["not_owner"])
+
+
+def test_an_erase_does_not_let_a_refused_delete_be_undone():
+    desk = synced(things())
+    desk.crm("1", op="delete")
+    assert (desk.erase("thing/1"), desk.erp("1", ROW | {"name": "Ida"})) == ("passed", [])
+
+
+def test_a_hold_never_ends_with_the_value_of_a_system_that_does_not_own_the_field():
+    desk = Linked(things({"name": {"type": "text", "owner": "crm"}}))
+    desk.crm("1", {"name": "Ada"}, op="snapshot")
+    desk.erp("1", {"name": "Ida"}, op="snapshot")
+    desk.crm("1", op="delete")
+    assert "Ida" not in str(desk.settle(desk.case("not_owner"), values={EXISTS: True}))
+    assert "drift" in desk.reasons()

@@ -37,6 +37,8 @@ def take(step: Step, end: End, change: Change, is_reused: bool) -> None:
         requests[source], step.outcome = Request(data), "unchanged"  # From before our time.
     elif request is None:
         accept(step, source, data)
+    elif request.data is None and was_refused(request) and change.op != "snapshot":
+        reuse(step, source, data, "sent a refused request again after it was erased, so it needs a new ID")
     elif is_same(end, request, data):
         step.outcome = "duplicate"
     elif was_refused(request):
@@ -49,9 +51,7 @@ def take(step: Step, end: End, change: Change, is_reused: bool) -> None:
 
 def is_same(end: End, request: Request, data: Values) -> bool:
     known = request.data
-    if known is None:
-        return not was_refused(request)  # It has been erased.
-    return all(key_in(end.forms[f], v) == key_in(end.forms[f], known.get(f)) for f, v in data.items())
+    return known is None or all(key_in(end.forms[f], v) == key_in(end.forms[f], known.get(f)) for f, v in data.items())
 
 
 def was_refused(request: Request) -> bool:

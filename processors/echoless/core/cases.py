@@ -142,7 +142,12 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
         sources = sum(bool(end.changes) for end in step.entity.ends.values())
         if len(reported) < max(sources, 2):
             return None  # A refused create or delete does not become agreed because nobody else has spoken.
-    candidates = [*agreed_value(step, field).items(), *reported.items()]
+        allowed = step.entity.create_by if any(reported.values()) else step.entity.delete_by
+        if sources < len(step.entity.ends) and allowed.isdisjoint(reported):
+            return None  # Agreeing would pass it on to a write-only system.
+    spec, agreed = step.entity.fields.get(field), agreed_value(step, field)
+    is_unowned = spec is not None and bool(agreed) and not any(system in spec.owners for system in reported)
+    candidates = [*agreed.items(), *(() if is_unowned else reported.items())]
     return next((pair for pair in candidates if all_hold(step, field, pair[1])), None if candidates else ("", None))
 
 

@@ -76,10 +76,16 @@ def resolve(step: Step, command: Resolve) -> None:
             raise Refused(f"{command.choose} has no value in this case")
     for field, (author, value) in chosen.items():
         adopt(step, field, author, value)
+    if EXISTS in chosen and chosen[EXISTS][1]:
+        # Edits made while existence was in question were never judged, and keeping the record does not settle them.
+        for field, values in case.fields.items():
+            if field in step.entity.fields and field not in chosen and cases.was_lost(step, field, values):
+                case.held += [member for member in step.entity.fields[field].group if not step.record.holder(member)]
+    failed = {field for side in step.record.sides.values() for field in side.failed()}
     if not chosen:
         dismiss(step, case)
-    elif waiting := [field for field in case.held if field not in chosen and case.fields.get(field)]:
-        case.held, case.fields = waiting, {field: case.fields[field] for field in waiting}
+    elif waiting := {f: v for f, v in case.fields.items() if v and f not in chosen and (f in case.held or f in failed)}:
+        case.held, case.fields = [field for field in case.held if field in waiting], waiting
         cases.touch(step, case)
         return
     cases.close(step, case, f"{'resolved' if chosen else 'dismissed'} by {command.by}: {command.why}")
@@ -117,11 +123,11 @@ def retry(step: Step, case: Case, command: Resolve) -> None:
 def adopt(step: Step, field: str, author: str, value: Any) -> None:
     """Make a value agreed, and send it afresh wherever an earlier write was given up on."""
     record = step.record
-    if field == EXISTS and value and author in step.entity.ends:
+    if field == EXISTS and value and author in step.entity.ends and not record.agreed.get(EXISTS):
         for name in step.entity.ends[author].forms:
             reported = cases.reported_values(step, name)
             if name not in record.agreed and author in reported:
-                record.agreed[name], record.author[name] = reported[author], author
+                step.agree(name, reported[author], author)
     step.agree(field, value, author)
     step.verdicts[field] = "edit"
     cases.note(step, field, author, value)
@@ -135,7 +141,7 @@ def adopt(step: Step, field: str, author: str, value: Any) -> None:
 
 def give_up(side: Side, field: str) -> None:
     """Forget the writes of this field that will never be confirmed."""
-    if any(field in write.data and write.status in ("overdue", "rejected", "unknown") for write in side.pending):
+    if field in side.failed():
         for write in side.pending:
             if write.status != "sent":
                 write.data.pop(field, None)
@@ -172,10 +178,22 @@ def release(step: Step, command: Release) -> None:
         if command.deletes is None:
             raise Refused("a held delete needs a choice: apply, restore or skip")
         if command.deletes != "apply":
-            step.agree(EXISTS, True, OPERATOR)
+            hold_unjudged(step)
+            adopt(step, EXISTS, OPERATOR, True)
             for side in record.sides.values():
                 side.left_out = command.deletes == "skip" and side.exists is False
     breakers.lift(step, f"released by {command.by}: {command.why}")
+
+
+def hold_unjudged(step: Step) -> None:
+    """Edits to a record that is agreed not to exist are never judged. If it is to exist after all, they are drift."""
+    record = step.record
+    for field in step.entity.fields:
+        reported = cases.reported_values(step, field)
+        settled = {s: v for s, v in reported.items() if not (field in record.sides[s].owed or record.sides[s].pending)}
+        if not record.holder(field) and cases.was_lost(step, field, settled):
+            detail = "the record was edited while it was to be deleted"
+            cases.hold(step, "drift", detail, {field: cases.agreed_value(step, field) | reported})
 
 
 def repair(step: Step, command: Repair) -> None:
@@ -230,6 +248,7 @@ def erase(step: Step, command: Erase) -> None:
     if record.is_in_flight(step.entity.ends, step.now - step.entity.rules.confirm_within):
         raise Refused("the record is stopped or has writes on their way")
     for case in list(record.cases):
+        dismiss(step, case)
         case.fields = {}
         cases.close(step, case, f"erased by {command.by}: {command.why}")
     record.agreed = {field: value for field, value in record.agreed.items() if field == EXISTS}

@@ -48,9 +48,9 @@ def create(step: Step, system: str) -> None:
     for other in step.entity.ends:
         side = record.side(other)
         side.unborn = side.exists is None
-        if record.agreed and side.will_exist():
+        if record.agreed and (side.will_exist() or (side.exists and other != system)):
             # Its delete is still owed, so it goes straight from the old record to the new one.
-            step.owe(other, side.report)
+            step.owe(other, [*side.report, *(field for write in side.pending for field in write.data)])
     kept = {field for side in record.sides.values() for field in side.owed if field != EXISTS}
     record.agreed, record.author = dict.fromkeys(kept), dict.fromkeys(kept, system)
     step.agree(EXISTS, True, system)

@@ -40,6 +40,8 @@ def differing(end: End, side: Side | None, data: Values) -> Keys:
 def observe(step: Step, end: End, change: Change, keys: Keys, found: bool = False) -> None:
     """Take in a report. `keys` is from `differing`; `found` marks what a failed write found."""
     side = step.record.side(end.system)
+    if side.exists is False and side.awaits(EXISTS) and side.will_exist() and order.is_remade(side, change):
+        side.newest = side.floor = side.grave = None  # By a create of ours, so no version can be too low.
     stamp = order.stamp(side, change)
     data, current, unheard = change.data, True, side.unheard
     if unheard and not found:

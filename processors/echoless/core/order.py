@@ -74,11 +74,16 @@ def fresh_part(step: Step, end: End, side: Side, change: Change, new: Stamp) -> 
     return fresh
 
 
+def is_remade(side: Side, change: Change) -> bool:
+    """Whether a row is there after its delete, by its own time. One that counts its own versions starts them again."""
+    is_later = change.occurred_at is not None and change.occurred_at > side.heard_at
+    return side.exists is False and change.op != "delete" and is_later and not change.replay
+
+
 def has_regressed(step: Step, end: End, side: Side, change: Change) -> bool:
     """An event's own time can show that it is new. Its arrival time only suggests so: retries can take a day."""
-    # Where a row counts its own versions, one that is made again starts from the beginning.
-    is_remade = side.exists is False and change.op != "delete" and change.occurred_at is not None
-    if change.replay or change.happened_at - side.heard_at <= (0 if is_remade else end.rules.confirm_within):
+    patience = 0 if is_remade(side, change) else end.rules.confirm_within
+    if change.replay or change.happened_at - side.heard_at <= patience:
         return False
     side.regressions += 1
     return change.occurred_at is not None or side.regressions >= REGRESSIONS

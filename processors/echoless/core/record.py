@@ -151,6 +151,10 @@ class Side(Struct, array_like=True, gc=False):
     def awaits(self, field: str) -> bool:
         return any(field in write.data for write in self.pending)
 
+    def failed(self) -> set[str]:
+        """The fields of the writes that wait for a person."""
+        return {field for w in self.pending if w.status in ("overdue", "rejected", "unknown") for field in w.data}
+
     def retire(self, field: str, through: Pending) -> None:
         """Take `field` from this write and those before it. Their creates and deletes are behind us too."""
         for write in self.pending:

@@ -91,6 +91,10 @@ class Step(Struct, gc=False):
 
     def agree(self, field: str, value: Any, author: str, before: Any = None) -> None:
         """Make `value` the agreed one. Write will bring every system to it."""
+        if field == EXISTS and value and self.record.agreed.get(EXISTS) is False:
+            # A copy that outlived the delete may have been edited since.
+            for system in self.entity.ends:
+                self.owe(system, self.record.side(system).report)
         self.record.agreed[field] = value
         self.record.author[field] = author
         for system, end in self.entity.ends.items():
