@@ -38,6 +38,8 @@ class DeliveryAgent(Agent):
         self.plan, self.outlet, self.queues = plan, outlet, Queues(state)
         self.staged: list[tuple[Entry, Call, Ticket]] = []
         self.running: list[tuple[Entry, Call, Ticket]] = []
+        self.ended: list[tuple[Entry, Call, Ticket]] = []
+        """Calls whose results are not committed yet."""
         self.watched = self.now = 0.0
         self.counts = metrics.tally()
 
@@ -70,6 +72,7 @@ class DeliveryAgent(Agent):
             if (result := call.result) is None:
                 self.running.append((entry, call, ticket))
             else:
+                self.ended.append((entry, call, ticket))
                 self.outlet.note(call, ticket, result, now, busy)
                 self.counts[metrics.CALLS, self.outlet.system, result.kind.name.lower()] += 1
                 self.counts[metrics.RETRIES, self.outlet.system] += entry.tries > 1
@@ -86,7 +89,7 @@ class DeliveryAgent(Agent):
             else:
                 by_entity.setdefault(call.write.entity, []).append(call)
         self.running += self.staged
-        self.staged = []
+        self.staged, self.ended = [], []
         for entity, calls in by_entity.items():
             self.outlet.targets[entity].start(calls)
 
@@ -111,7 +114,7 @@ class DeliveryAgent(Agent):
         for _, call, _ in self.staged:
             call.result = Result(Kind.UNAVAILABLE, "the worker lost Kafka before the call")
         outlet.orphans = {key: kept for key, kept in outlet.orphans.items() if kept[0].deadline + 600 > self.watched}
-        for entry, call, ticket in self.running + self.staged:
+        for entry, call, ticket in self.running + self.staged + self.ended:
             outlet.orphans[entry.write.write_id, call.started] = call, ticket
 
     def recover(self, now: float, out: list[Output]) -> None:

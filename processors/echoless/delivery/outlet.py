@@ -56,6 +56,10 @@ class Outlet:
             event = "a target takes writes again" if was_down else "a target is not taking writes"
             log.warning(event, system=self.system, fault=self.pace.fault)
 
+    def is_busy(self, now: float) -> bool:
+        """During a rebalance every call is an orphan, though its partition may come straight back."""
+        return bool(self.running) or any(call.deadline > now for call, _ in list(self.orphans.values()))
+
     def leave(self, who: object) -> None:
         self._waiting.pop(who, None)
 

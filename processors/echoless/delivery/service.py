@@ -69,7 +69,7 @@ class Delivery:
                 outlet.draining = True
             deadline = time.monotonic() + DRAIN_FOR
             while not wait([worker], 0.1).done and time.monotonic() < deadline:
-                if not any(outlet.running for outlet in self.outlets.values()):
+                if not any(outlet.is_busy(time.time()) for outlet in self.outlets.values()):
                     break
             drained.set()
         self.close()
