@@ -192,3 +192,9 @@ def test_at_rest_only_links_are_stored_and_erasing_removes_the_digests(linked):
     assert b"example" not in b"".join(rows.values())
     d.command(Erase(record="thing/crm:1", by="ann", why="asked"))
     assert sorted(key[:1] for key in rows) == [b"I", b"I", b"L"]
+
+
+def test_a_lost_create_that_is_ordered_again_goes_out_though_its_case_stays_open(linked):
+    desk = linked(topology())
+    desk.receipt(*desk.crm("1", {"name": "Ada"}), "unknown")
+    assert gist(desk.settle(desk.case("outcome_unknown"), values={"$exists": True})) == [("erp", None, {"name": "Ada"})]

@@ -58,10 +58,7 @@ def test_the_echo_of_our_own_create_may_count_its_versions_afresh():
 
 
 def test_keeping_a_record_keeps_the_edit_that_crossed_its_delete():
-    desk = synced(things(delete_by=["crm"]))
-    [delete] = desk.crm("1", op="delete")
-    desk.erp("1", edited := ROW | {"name": "Ida"})
-    desk.receipt(delete, "precondition_failed", data=edited)
+    desk, edited = crossed(things(delete_by=["crm"]), {"name": "Ida"}), ROW | {"name": "Ida"}
     assert gist(desk.settle(desk.case("conflict"), values={EXISTS: True})) == [("crm", "1", edited)]
 
 
@@ -91,3 +88,36 @@ def test_a_hold_never_ends_with_the_value_of_a_system_that_does_not_own_the_fiel
     desk.crm("1", op="delete")
     assert "Ida" not in str(desk.settle(desk.case("not_owner"), values={EXISTS: True}))
     assert "drift" in desk.reasons()
+
+
+def crossed(file, edit):
+    """crm has deleted the record, and erp has edited it meanwhile."""
+    desk = synced(file)
+    [delete] = desk.crm("1", op="delete")
+    desk.erp("1", ROW | edit)
+    desk.receipt(delete, "precondition_failed", data=ROW | edit)
+    return desk
+
+
+def test_a_value_that_is_typed_in_keeping_a_record_outranks_the_rest_of_its_group():
+    file = things({field: {"type": "text", "group": "both"} for field in ROW}, delete_by=["crm"])
+    desk = crossed(file, {"name": "Ida", "city": "Bath"})
+    writes = desk.settle(desk.case("conflict"), values={EXISTS: True, "name": "Eve"})
+    assert sorted(gist(writes)) == [("crm", "1", {"name": "Eve", "city": "Bath"}), ("erp", "1", {"name": "Eve"})]
+
+
+def test_an_edit_whose_case_was_dismissed_is_not_overwritten_when_the_record_comes_back():
+    kept, remade = (crossed(things(delete_by=["crm"]), {"name": "Ida"}) for _ in range(2))
+    for desk in (kept, remade):
+        desk.settle(desk.case("conflict"))
+        desk.erp("1", {"name": "Ida", "city": "Bath"})
+    assert gist(kept.settle(kept.case("conflict"), choose="erp")) == [("crm", "1", {"name": "Ida", "city": "Bath"})]
+    assert (remade.crm("1", ROW | {"city": "Bath"}), remade.reasons()) == ([], ["conflict"])
+
+
+def test_a_new_record_reaches_a_system_that_was_left_out_of_the_last_with_its_key():
+    desk = synced(things(delete_by=["erp"]))
+    desk.crm("1", op="delete")
+    desk.settle(desk.case("not_owner"))
+    desk.erp("1", op="delete")
+    assert gist(desk.erp("1", ROW)) == [("crm", "1", ROW)]

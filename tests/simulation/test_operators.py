@@ -20,8 +20,8 @@ RULINGS = [
     *({"values": {EXISTS: exists}} for exists in (True, False)),
     *({"retry": how} for how in ("new", "repeat")),
 ]
-RARE = (3902, 5033, 9681, 12547, 15144, 19454)
-"""A refused create is deleted and then restored; a failed create is settled in part; a record is remade in a stop."""
+RARE = (3902, 5033, 9681, 12547, 15144, 18143, 19454, 21981, 32952, 38196, 39101, 44557)
+"""Lives in which a copy outlasts its delete, or a failed create is settled in part."""
 
 
 class Life:

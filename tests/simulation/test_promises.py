@@ -5,11 +5,13 @@ import pytest
 from tests.simulation.run import judge, story
 
 WORLDS = 3000
+RARE = [12529, 13460, 14794, 18425, 19747, 23188, 32382]
+"""Worlds in which a record is made again while its delete is on its way."""
 
 
 @pytest.fixture(scope="module")
 def verdict():
-    return judge(range(WORLDS))
+    return judge([*range(WORLDS), *RARE])
 
 
 def assert_kept(verdict, promise):

@@ -169,12 +169,14 @@ def sweep(step: Step) -> None:
 
 
 def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
-    common = {field: common_value(step, field) for field in group}
+    common = {field: common_value(step, field) for field in group if field in case.held}
     if any(pair is None or is_contested(step, case, field, pair[1]) for field, pair in common.items()):
         return
     case.held = [field for field in case.held if field not in group]
     touch(step, case)
     was_deleted = step.record.agreed.get(EXISTS) is False
+    if was_deleted and (exists := common.get(EXISTS)) and exists[1]:
+        case.fields = unjudged(step) | case.fields
     for field, pair in common.items():
         if pair is not None and pair[0]:  # Even an unchanged value is news to a system that never reports.
             step.agree(field, pair[1], pair[0])
@@ -184,6 +186,20 @@ def release(step: Step, case: Case, group: tuple[str, ...]) -> None:
             if not step.record.holder(edited[0]):
                 case.held += edited
                 release(step, case, edited)
+
+
+def unjudged(step: Step) -> dict[str, Values]:
+    """The reports of the fields that were edited while the record was agreed not to exist."""
+    record, found = step.record, {}
+    for field in step.entity.fields:
+        reported = reported_values(step, field)
+        behind = {
+            s for s, side in record.sides.items() if field in record.agreed and (field in side.owed or side.pending)
+        }
+        settled = {system: value for system, value in reported.items() if system not in behind}
+        if not record.holder(field) and was_lost(step, field, settled):
+            found[field] = reported
+    return found
 
 
 def is_contested(step: Step, case: Case, field: str, value: Any) -> bool:

@@ -74,9 +74,12 @@ def resolve(step: Step, command: Resolve) -> None:
                 chosen.setdefault(field, (command.choose, offered[command.choose]))
         if not chosen:
             raise Refused(f"{command.choose} has no value in this case")
+    keeps = EXISTS in chosen and chosen[EXISTS][1]
+    if keeps and step.record.agreed.get(EXISTS) is False:
+        case.fields = cases.unjudged(step) | case.fields
     for field, (author, value) in chosen.items():
         adopt(step, field, author, value)
-    if EXISTS in chosen and chosen[EXISTS][1]:
+    if keeps:
         # Edits made while existence was in question were never judged, and keeping the record does not settle them.
         for field, values in case.fields.items():
             if field in step.entity.fields and field not in chosen and cases.was_lost(step, field, values):
@@ -103,7 +106,7 @@ def retry(step: Step, case: Case, command: Resolve) -> None:
         for field in fields:
             give_up(side, field)
         side.unborn = side.unborn or (side.exists is None and EXISTS in fields)
-        step.owe(end.system, fields)
+        step.owe(end.system, [*fields, *(side.report if EXISTS in fields else ())])
         cases.close(step, case, f"sent anew by {command.by}: {command.why}")
         return
     for write in failed:
@@ -133,7 +136,7 @@ def adopt(step: Step, field: str, author: str, value: Any) -> None:
     cases.note(step, field, author, value)
     for system in step.entity.ends:
         side = record.side(system)
-        step.owe(system, [field])
+        step.owe(system, [field, *(side.report if field == EXISTS and EXISTS in side.failed() else ())])
         give_up(side, field)
         if field == EXISTS:
             side.left_out, side.unborn = False, side.exists is None and bool(value)
@@ -178,22 +181,13 @@ def release(step: Step, command: Release) -> None:
         if command.deletes is None:
             raise Refused("a held delete needs a choice: apply, restore or skip")
         if command.deletes != "apply":
-            hold_unjudged(step)
+            for field, values in cases.unjudged(step).items():
+                detail = "the record was edited while it was to be deleted"
+                cases.hold(step, "drift", detail, {field: cases.agreed_value(step, field) | values})
             adopt(step, EXISTS, OPERATOR, True)
             for side in record.sides.values():
                 side.left_out = command.deletes == "skip" and side.exists is False
     breakers.lift(step, f"released by {command.by}: {command.why}")
-
-
-def hold_unjudged(step: Step) -> None:
-    """Edits to a record that is agreed not to exist are never judged. If it is to exist after all, they are drift."""
-    record = step.record
-    for field in step.entity.fields:
-        reported = cases.reported_values(step, field)
-        settled = {s: v for s, v in reported.items() if not (field in record.sides[s].owed or record.sides[s].pending)}
-        if not record.holder(field) and cases.was_lost(step, field, settled):
-            detail = "the record was edited while it was to be deleted"
-            cases.hold(step, "drift", detail, {field: cases.agreed_value(step, field) | reported})
 
 
 def repair(step: Step, command: Repair) -> None:

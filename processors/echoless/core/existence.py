@@ -47,8 +47,8 @@ def create(step: Step, system: str) -> None:
     step.verdicts[EXISTS] = "edit"
     for other in step.entity.ends:
         side = record.side(other)
-        side.unborn = side.exists is None
-        if record.agreed and (side.will_exist() or (side.exists and other != system)):
+        side.unborn, side.left_out = side.exists is None, False
+        if record.agreed and side.will_exist():
             # Its delete is still owed, so it goes straight from the old record to the new one.
             step.owe(other, [*side.report, *(field for write in side.pending for field in write.data)])
     kept = {field for side in record.sides.values() for field in side.owed if field != EXISTS}

@@ -32,8 +32,10 @@ def news(step: Step, command: Command) -> list[Input]:
     record = step.record
     found: list[Input] = []
     for case, resolution in step.updated.values():
-        ends_create = case.reason in ("outcome_unknown", "unconfirmed_write") and EXISTS in case.fields
-        if resolution is not None and (ends_create or case.reason == "unlinked"):
+        is_closed = resolution is not None
+        settles_existence = step.verdicts.get(EXISTS) == "edit" or (is_closed and EXISTS in case.fields)
+        ends_create = case.reason in ("outcome_unknown", "unconfirmed_write") and settles_existence
+        if ends_create or (is_closed and case.reason == "unlinked"):
             found.append(
                 Settled(
                     record=step.record_id,

@@ -151,6 +151,8 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
         step.owe(end.system, dropped)
         sent.data = {field: raw for field, raw in sent.data.items() if field not in dropped}
     side.prune()
+    if EXISTS in side.owed and receipt.found is not None and step.record.agreed.get(EXISTS):
+        step.owe(end.system, side.report)  # This copy has outlived its delete, and the record has been made again.
     if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
         for field, raw in found.items():
             if end.changes and field in keys and field in side.report:
