@@ -20,7 +20,7 @@ RULINGS = [
     *({"values": {EXISTS: exists}} for exists in (True, False)),
     *({"retry": how} for how in ("new", "repeat")),
 ]
-RARE = (3902, 5033, 9681, 12547, 15144, 18143, 19454, 21981, 32952, 38196, 39101, 44557)
+RARE = (3902, 5033, 9681, 12547, 15144, 18143, 19454, 21981, 32952, 38196, 39101, 44557, 78948, 84119, 90829)
 """Lives in which a copy outlasts its delete, or a failed create is settled in part."""
 
 

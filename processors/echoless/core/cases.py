@@ -146,7 +146,7 @@ def common_value(step: Step, field: str) -> tuple[str, Any] | None:
         if sources < len(step.entity.ends) and allowed.isdisjoint(reported):
             return None  # Agreeing would pass it on to a write-only system.
     spec, agreed = step.entity.fields.get(field), agreed_value(step, field)
-    is_unowned = spec is not None and bool(agreed) and not any(system in spec.owners for system in reported)
+    is_unowned = spec is not None and not any(system in spec.owners for system in reported)
     candidates = [*agreed.items(), *(() if is_unowned else reported.items())]
     return next((pair for pair in candidates if all_hold(step, field, pair[1])), None if candidates else ("", None))
 

@@ -73,6 +73,14 @@ def refuse(step: Step, end: End, pending: Pending, receipt: Receipt) -> None:
         finding = cases.file(step, reason_for(receipt), detail_for(end, receipt), values, True)
         assert finding.case is not None
         finding.case.detail = finding.detail
+        if pending.status == "rejected" and pending.data.get(EXISTS) is False:
+            bring_up_to_date(step, end)
+
+
+def bring_up_to_date(step: Step, end: End) -> None:
+    """A copy has outlived its delete. If the record has been made again, it still has the old one's values."""
+    if step.record.agreed.get(EXISTS):
+        step.owe(end.system, step.record.side(end.system).report)
 
 
 def applied(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt) -> None:
@@ -146,13 +154,15 @@ def failed(step: Step, end: End, side: Side, pending: Pending, receipt: Receipt)
     doomed = {member for field in pending.data if field in fields for member in fields[field].group}
     everything = False
     for sent in side.pending[side.pending.index(pending) :]:
+        if receipt.gone and sent is not pending and sent.data.get(EXISTS) and not everything:
+            break  # That create finds what it expects.
         everything = everything or EXISTS in sent.data
         dropped = [field for field in sent.data if everything or field in doomed or sent is pending]
         step.owe(end.system, dropped)
         sent.data = {field: raw for field, raw in sent.data.items() if field not in dropped}
     side.prune()
-    if EXISTS in side.owed and receipt.found is not None and step.record.agreed.get(EXISTS):
-        step.owe(end.system, side.report)  # This copy has outlived its delete, and the record has been made again.
+    if EXISTS in side.owed and receipt.found is not None:
+        bring_up_to_date(step, end)
     if (receipt.gone or receipt.found is not None) and EXISTS not in overtaken:
         for field, raw in found.items():
             if end.changes and field in keys and field in side.report:
