@@ -17,7 +17,7 @@ def erase(sync: Sync, record: str, by: str, why: str) -> int:
     entity = sync.plan.entities.get(parts_of(record)[0])
     with private_linker(sync) if entity and entity.linked else nullcontext() as linker:
         is_parked = linker is not None and bool(lines_of(linker.inbound, record))
-    [decision] = sync.run([(partition, command)])
+    [decision] = (made for made in sync.run([(partition, command)]) if made["op"] == "erase")
     if decision["outcome"] == "rejected":
         raise EcholessError(f"{record}: {decision.get('why')}")
     # The state has forgotten closed cases, and their last messages still show values.
