@@ -64,11 +64,10 @@ class Steps:
         self, visit: Visit, event: Change | Receipt, known: bool | None, now: float, out: list[Output]
     ) -> Step | None:
         """None if the event turned out to be invalid. For `known`, see `decide.change`."""
-        record = visit.record or Record(event.entity, event.key, event.account)
-        entity = self.plan.entities.get(record.entity or "", self.nothing)
-        event_id = event.event_id if isinstance(event, Change) else event.write_id
-        step = Step(visit.name, record, entity, now, self.gate, event.system, event_id, event.source, event.original)
-        end = entity.ends.get(event.system)
+        step = self.begin(visit, now, event.entity, event.key, event.account)
+        step.system, step.source, step.original = event.system, event.source, event.original
+        step.event_id = event.event_id if isinstance(event, Change) else event.write_id
+        end = step.entity.ends.get(event.system)
         try:
             if end is None or visit.closed:
                 raise Unfit(visit.closed or f"this worker's topology has no {event.entity} in {event.system}")

@@ -39,8 +39,6 @@ class Paths:
 
     def place(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The inverse of `pick`. Names that do not live in this system are left out."""
-        if self._as_ours is not None and fields.keys() <= self._flat.keys():
-            return fields.copy()
         flat = self._flat
         data = {flat[name]: value for name, value in fields.items() if name in flat}
         for name, steps in self._nested.items():
