@@ -31,7 +31,6 @@ class Linker(Agent):
         self.outbound = Outbound(plan, state, self.table, self.onward)
         self.inbound = Inbound(plan, state, self.table, self.outbound, self.onward)
         self.marks: dict[str, dict[int, float]] = {topic: {} for topic in (*plan.sources, plan.topics.receipts)}
-        self.shelves = (self.table, self.inbound.lines, self.outbound.lanes)
         self.outbound.restore()
         self.inbound.restore()
 
@@ -41,7 +40,7 @@ class Linker(Agent):
         self.wake()
         for at, inputs in groupby(reading.inputs, itemgetter(0)):
             for _, event in inputs:
-                if left or self.table.woken or self.spent() >= self.room:
+                if self.spent() >= self.room:
                     left.append(event)
                 else:
                     self.take(event, at, out)
@@ -49,7 +48,7 @@ class Linker(Agent):
             self.forward(at, out)
         self.forward(now, out)
         self.room -= self.spent()
-        for shelf in self.shelves:
+        for shelf in (self.table, self.inbound.lines, self.outbound.lanes):
             shelf.flush()
         return reading.leave(left, is_busy=bool(self.table.woken))
 

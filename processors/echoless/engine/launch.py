@@ -59,7 +59,7 @@ def prepare(
     return guard, jobs
 
 
-def run_all(jobs: list[Job], workers: Sequence[Vitals] = ()) -> None:
+def run_all(jobs: list[Job], workers: Sequence[Vitals]) -> None:
     """SIGTERM, SIGINT or the failure of one job ends them all cleanly."""
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
